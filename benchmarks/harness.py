@@ -1,0 +1,54 @@
+"""What every benchmark needs: a clock, a C compiler and a table."""
+
+import ctypes
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+
+
+def data_folder():
+    if "JAXTREE_DATA" not in os.environ:
+        raise SystemExit("set JAXTREE_DATA to the folder of public data sets (see docs/data.md)")
+    return Path(os.environ["JAXTREE_DATA"])
+
+
+def once(function):
+    """Seconds for one call, waiting for JAX to finish."""
+    start = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - start
+
+
+def seconds(function, budget=0.5):
+    """The median time of warm calls: at least three, and as many as fit in the budget."""
+    # Lets the threads of whatever ran before stop spinning.
+    time.sleep(0.05)
+    once(function)
+    times = []
+    while len(times) < 3 or sum(times) < budget:
+        times.append(once(function))
+    return statistics.median(times)
+
+
+def build(source, *flags):
+    """Compile a file of `baseline/` with OpenMP, for this processor, and load it."""
+    path = Path(__file__).parent / "baseline" / source
+    with tempfile.TemporaryDirectory() as folder:
+        compiled, library = f"{folder}/baseline.o", f"{folder}/baseline.so"
+        options = ["-O3", "-march=native", "-fopenmp", "-fPIC", *flags]
+        subprocess.run(["cc", *options, "-c", path, "-o", compiled], check=True)
+        # Linking with -ffast-math would change the arithmetic of the whole process.
+        subprocess.run(["cc", "-shared", "-fopenmp", compiled, "-o", library, "-lm"], check=True)
+        return ctypes.CDLL(library)
+
+
+def print_table(title, header, rows):
+    """Print Markdown, ready for the docs."""
+    print(f"\n{title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,1 @@
+"""Forests, their vocabularies, and the schedules that the recursion runs on."""

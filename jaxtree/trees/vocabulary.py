@@ -1,0 +1,72 @@
+"""The names of labels, and their codes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxtree.errors import JaxtreeError
+
+MISSING = -1
+"""The code of a node that has no label."""
+
+UNSEEN = -2
+"""What `Vocabulary.codes` gives for a label that it cannot place."""
+
+UNKNOWN = "<unknown>"
+"""The name of the catch-all."""
+
+
+class Vocabulary(tuple[str, ...]):
+    """A tuple of distinct label names. A label's code is its position.
+
+    >>> Vocabulary(["a", "b"]).with_unknown().codes(["b", "z", None])
+    array([ 1,  2, -1], dtype=int32)
+    """
+
+    def __new__(cls, labels: Iterable[str] = ()) -> Self:
+        if isinstance(labels, cls):
+            return labels
+        if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
+            raise JaxtreeError(f"a vocabulary is a list of strings, not a {type(labels).__name__}")
+        names = list(labels)
+        for position, name in enumerate(names):
+            if not isinstance(name, str):
+                raise JaxtreeError(f"vocabulary entry {position} is {name!r}, not a string")
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise JaxtreeError(f"the vocabulary lists {repeated!r} more than once")
+        return super().__new__(cls, map(str, names))
+
+    def with_unknown(self) -> "Vocabulary":
+        """This vocabulary with a catch-all, which stands for every label that it does not list."""
+        return self if self.has_unknown else Vocabulary([*self, UNKNOWN])
+
+    @property
+    def has_unknown(self) -> bool:
+        """Whether there is a catch-all."""
+        return UNKNOWN in self._positions
+
+    def codes(self, labels: Iterable[str | None]) -> Int[np.ndarray, " labels"]:
+        """The code of each name: `MISSING` for None, and the catch-all's or `UNSEEN` if absent."""
+        find, absent = self._positions.get, self._positions.get(UNKNOWN, UNSEEN)
+        return np.array([find(label, absent) for label in labels], np.int32)
+
+    @cached_property
+    def _positions(self) -> dict[str | None, int]:
+        return {None: MISSING} | {label: code for code, label in enumerate(self)}
+
+    @cached_property
+    def _hash(self) -> int:
+        return tuple.__hash__(self)
+
+    def __hash__(self) -> int:
+        # JAX hashes static data on every call, and a vocabulary may hold thousands of names.
+        return self._hash
+
+    def __reduce__(self) -> tuple[type[Self], tuple[tuple[str, ...]]]:
+        # Leaves the cached hash behind: strings hash differently in another process.
+        return type(self), (tuple(self),)

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets; docs/data.md says where each comes from."""
+    if "JAXTREE_DATA" not in os.environ:
+        pytest.skip("set JAXTREE_DATA to the folder of public data sets")
+    return Path(os.environ["JAXTREE_DATA"])
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
