@@ -277,7 +277,9 @@ def _encode(
             f"node {node} has the label {names[node]!r}: labels are strings or None, "
             "or integer codes with a vocabulary"
         )
-    known = Vocabulary(sorted(set(names) - {None}) if vocabulary is None else vocabulary)
+    if vocabulary is None:
+        vocabulary = sorted(name for name in set(names) if name is not None)
+    known = Vocabulary(vocabulary)
     codes = known.codes(names)
     if (unseen := np.flatnonzero(codes == UNSEEN)).size:
         node = unseen[0]
