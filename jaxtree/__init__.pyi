@@ -1,5 +1,9 @@
+from . import datasets as datasets
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import JaxtreeError as JaxtreeError
+from .formats.reading import parse as parse
+from .formats.reading import read as read
+from .formats.writing import to_strings as to_strings
 from .trees.forest import Forest as Forest
 from .trees.forest import concatenate as concatenate
 from .trees.vocabulary import Vocabulary as Vocabulary

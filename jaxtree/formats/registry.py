@@ -1,0 +1,31 @@
+"""The formats, by name and by file ending."""
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.formats import bracket, inex, iupac, sexpr, svmlight, treeminer
+from jaxtree.formats.records import Format
+
+FORMATS = {
+    "sexpr": sexpr.FORMAT,
+    "bracket": bracket.FORMAT,
+    "treeminer": treeminer.FORMAT,
+    "svmlight": svmlight.FORMAT,
+    "inex": inex.FORMAT,
+    "iupac": iupac.FORMAT,
+}
+BY_ENDING = {ending: name for name, format in FORMATS.items() for ending in format.endings}
+
+
+def named(name: str) -> Format:
+    """The format with this name, in any letter case."""
+    if not isinstance(name, str) or name.lower() not in FORMATS:
+        raise JaxtreeError(f"unknown format {name!r}: choose from {', '.join(FORMATS)}")
+    return FORMATS[name.lower()]
+
+
+def name_for(ending: str, path: object) -> str:
+    """The name of the format that a file's ending stands for."""
+    if ending not in BY_ENDING:
+        raise JaxtreeError(
+            f"{path}: the name does not tell the format; give one of {', '.join(FORMATS)}"
+        )
+    return BY_ENDING[ending]

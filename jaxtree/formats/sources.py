@@ -1,0 +1,78 @@
+"""The bytes and text of a file, a compressed file or standard input."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+from jaxtree.errors import JaxtreeError
+
+MAX_FILE_SIZE = 2**30
+"""The most bytes in one file, after decompression."""
+
+COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+STANDARD_INPUT = Path("-")
+
+
+def ending(path: Path) -> str:
+    """The ending that tells what a file holds: `.tsv` for `glycans.TSV.gz`."""
+    plain = path.with_suffix("") if path.suffix.lower() in COMPRESSORS else path
+    return plain.suffix.lower()
+
+
+def describe(path: Path) -> str:
+    """How a message refers to a file."""
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's contents, decompressed if its name says so."""
+    try:
+        if path == STANDARD_INPUT:
+            return _limited(sys.stdin.buffer)
+        _check_size(path.stat().st_size)
+        with path.open("rb") as file:
+            if (compressor := COMPRESSORS.get(path.suffix.lower())) is None:
+                return _limited(file)
+            with compressor.open(file) as stream:
+                # Seeking decompresses and keeps nothing, so a bomb is refused in little memory.
+                _check_size(stream.seek(MAX_FILE_SIZE + 1))
+                stream.seek(0)
+                return stream.read()
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise JaxtreeError(f"cannot read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def decode(data: bytes, encoding: str) -> str:
+    """Text with `\\n` for every kind of line end, and without a byte order mark."""
+    advice = "save it as UTF-8 text, or name its encoding (such as cp1252 or utf-16)"
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except LookupError:
+        raise JaxtreeError(f"unknown encoding {encoding!r}") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise JaxtreeError(f"line {line} is not in the encoding {encoding}: {advice}") from None
+    if "\0" in text:
+        raise JaxtreeError(f"it holds zero bytes, so it is not {encoding} text: {advice}")
+    # Files joined by `cat` keep their marks.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _limited(file: Any) -> bytes:
+    contents = io.BytesIO()
+    while chunk := file.read(2**22):
+        _check_size(contents.tell() + len(chunk))
+        contents.write(chunk)
+    return contents.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_SIZE:
+        raise JaxtreeError(
+            f"it holds more than the limit of {MAX_FILE_SIZE:,} bytes; split it into several files"
+        )

@@ -1,0 +1,113 @@
+"""The rows of a CSV or TSV file, one of whose columns holds trees."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.formats.records import MAX_RECORD_LENGTH, excerpt
+
+SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_HEADER_WITHIN = 100
+
+
+class Row(NamedTuple):
+    """A row's first line, its tree, its other cells, and what is wrong with it, if anything."""
+
+    line: int
+    tree: str
+    cells: dict[str, str]
+    fault: str | None
+
+
+def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
+    """The rows below the header. A position for `column` means that there is no header."""
+    separators = list(dict.fromkeys(SEPARATORS.get(ending, "\t") + "\t,;|"))
+    if isinstance(column, int):
+        separator, start, header = _without_header(text, separators)
+        if not 0 <= column < len(header):
+            raise JaxtreeError(f"there is no column at position {column}, counting from 0")
+        position = column
+    else:
+        separator, start, header, position = _with_header(text, separators, column)
+    names = _distinct(header)
+    for line, row in _nonblank(text, separator):
+        if line <= start or (start and row == header):
+            continue
+        fault = None
+        if any(cell.strip() for cell in row[len(names) :]):
+            fault = f"the row has {len(row)} cells but the table has {len(names)} columns"
+        cells = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
+        tree = cells.pop(names[position])
+        yield Row(line, tree, {name: cell.strip() for name, cell in cells.items() if name}, fault)
+
+
+def find(names: list[str], wanted: str) -> list[int]:
+    """Where a name stands: exactly or, failing that, apart from letter case and spaces."""
+    exact = [position for position, name in enumerate(names) if name == wanted]
+    key = wanted.strip().casefold()
+    return exact or [i for i, name in enumerate(names) if name.strip().casefold() == key]
+
+
+def _with_header(
+    text: str, separators: list[str], column: str | None
+) -> tuple[str, int, list[str], int]:
+    # The header is the first row that names the column, which also tells the separator.
+    starts = {separator: _first_rows(text, separator) for separator in separators}
+    found = [
+        (line, -len(row), rank, row)
+        for rank, separator in enumerate(separators)
+        for line, row in starts[separator]
+        if column is not None and find(row, column)
+    ]
+    if column is None or not found:
+        widest = max(
+            (row for first in starts.values() for _, row in first[:1]), key=len, default=[]
+        )
+        cause = "name the column of trees" if column is None else f"there is no column {column!r}"
+        raise JaxtreeError(f"{cause}; the first row has {', '.join(map(excerpt, widest[:30]))}")
+    line, _, rank, header = min(found)
+    position, *others = find(header, column)
+    if others:
+        raise JaxtreeError(f"line {line}: {len(others) + 1} columns are named {column!r}")
+    return separators[rank], line, header, position
+
+
+def _without_header(text: str, separators: list[str]) -> tuple[str, int, list[str]]:
+    for separator in separators:
+        if (width := max((len(row) for _, row in _first_rows(text, separator)), default=0)) > 1:
+            return separator, 0, [str(position) for position in range(width)]
+    return separators[0], 0, ["0"]
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """Numbers a repeated or empty name, so that no cell is lost."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header):
+        name = cell.strip() or str(position)
+        while name in names:
+            name += f".{position}"
+        names[name] = None
+    return list(names)
+
+
+def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
+    return list(islice(_nonblank(text[:1_000_000], separator, strict=False), _HEADER_WITHIN))
+
+
+def _nonblank(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    # The csv module has one limit for the whole process, and it is below the size of a large tree.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    line = 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise JaxtreeError(f"line {line}: a cell is badly quoted or too long: {error}") from None
