@@ -1,9 +1,12 @@
 from . import datasets as datasets
+from . import kernels as kernels
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import JaxtreeError as JaxtreeError
+from .formats.objects import from_objects as from_objects
 from .formats.reading import parse as parse
 from .formats.reading import read as read
 from .formats.writing import to_strings as to_strings
+from .formats.writing import write as write
 from .trees.forest import Forest as Forest
 from .trees.forest import concatenate as concatenate
 from .trees.vocabulary import Vocabulary as Vocabulary

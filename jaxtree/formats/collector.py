@@ -1,5 +1,6 @@
 """Gathering parsed trees into a `Forest`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.records import INPUT_INDEX, Tree
 from jaxtree.trees.forest import Forest, Skipped
+
+Outcome = Tree | Skipped
 
 
 class Collector:
@@ -35,6 +38,14 @@ class Collector:
         self._sizes.append(len(tree.parents))
         self._parents += tree.parents
         self._labels += tree.labels
+
+    def extend(self, outcomes: Iterable[Outcome]) -> None:
+        """Keep each tree, and treat each bad record as a failure."""
+        for outcome in outcomes:
+            if isinstance(outcome, Tree):
+                self.add(outcome)
+            else:
+                self.fail(*outcome)
 
     def fail(self, place: str, reason: object) -> None:
         """Raise, or note that a record was skipped."""

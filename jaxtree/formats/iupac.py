@@ -21,9 +21,12 @@ def parse(text: str, *, linkages: bool = False) -> list[Tree]:
     """`linkages` puts each sugar's bond to its parent in its label."""
     text = text.strip() if text.isascii() else text.strip().translate(_TYPESET)
     if "{" in text:
-        raise JaxtreeError("a piece in braces has no known parent, so this is not a tree")
+        raise glycan.not_a_tree("a piece in braces, with no known parent")
     parts = _BOND.split(text)
-    if "(" in parts[-1]:
+    # A bond that is open at the root, or leads to an array's spacer, is not a node.
+    if len(parts) > 1 and not parts[-1]:
+        del parts[-2:]
+    elif "(" in parts[-1]:
         parts[-1] = _OPEN_BOND.sub("", parts[-1])
     names: list[str] = []
     children = []

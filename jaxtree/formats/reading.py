@@ -1,19 +1,16 @@
 """Reading trees from strings, files and folders."""
 
-import inspect
 import os
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import registry, sources, tables
-from jaxtree.formats.collector import Collector
-from jaxtree.formats.records import MAX_RECORD_LENGTH, Format, Tree
+from jaxtree.formats import registry, sources
+from jaxtree.formats.collector import Collector, Outcome
+from jaxtree.formats.reader import Reader
+from jaxtree.formats.records import Tree
 from jaxtree.trees.forest import Forest
-
-Parser = Callable[[Any], list[Tree]]
 
 
 def parse(
@@ -26,23 +23,13 @@ def parse(
     >>> parse(["(a b c)", "(a (b c))"]).parents.tolist()
     [-1, 0, 0, -1, 3, 4]
     """
-    collector, notation = Collector(on_error), registry.named(format)
-    options = _checked(format, options)
+    collector, reader = Collector(on_error), Reader(format, options)
     if isinstance(strings, str):
-        _add_text(collector, notation, options, strings.removeprefix("\ufeff"), "")
-        return collector.forest()
-    if isinstance(strings, bytes) or not isinstance(strings, Iterable):
+        collector.extend(reader.document(strings.removeprefix("\ufeff"), "the text"))
+    elif isinstance(strings, bytes | os.PathLike) or not isinstance(strings, Iterable):
         raise JaxtreeError(f"expected strings, not a {type(strings).__name__}")
-    texts = list(strings)
-    parser = _parser(notation, options, [text for text in texts if isinstance(text, str)])
-    for position, text in enumerate(texts):
-        try:
-            if not isinstance(text, str):
-                raise JaxtreeError(f"expected a string, not a {type(text).__name__}")
-            for tree in _cell_trees(parser, text, options):
-                collector.add(tree)
-        except JaxtreeError as error:
-            collector.fail(f"string {position}", error)
+    else:
+        collector.extend(reader.strings(list(strings)))
     return collector.forest()
 
 
@@ -75,75 +62,45 @@ def read(
     if not isinstance(path, str | os.PathLike):
         raise JaxtreeError(f"expected a path, not a {type(path).__name__}; parse() takes strings")
     collector, source = Collector(on_error), Path(path)
-    name = registry.name_for(sources.ending(source), path) if format is None else format
-    notation = registry.named(name)
-    options = _checked(name, {**options, "linkages": linkages})
-    if "column" in _options_of(notation):
-        options, column = options | ({} if column is None else {"column": column}), None
-    place, ending = sources.describe(source), sources.ending(source)
-    try:
-        text = sources.decode(sources.read_bytes(source), encoding or "utf-8")
-        rows = None if column is None else list(tables.rows(text, column, ending))
-    except JaxtreeError as error:
-        raise JaxtreeError(f"{place}: {error}") from None
-    if rows is None:
-        _add_text(collector, notation, options, text, f"{place}, ")
-    else:
-        parser = _parser(notation, options, [row.tree for row in rows])
-        for row in rows:
-            try:
-                for tree in _cell_trees(parser, row.tree, options):
-                    collector.add(tree._replace(cells={**tree.cells, **row.cells}))
-            except JaxtreeError as error:
-                collector.fail(f"{place}, line {row.line}", error)
+    if not os.fspath(path):
+        raise JaxtreeError("the path is empty")
+    is_folder = os.path.isdir(source)  # noqa: PTH112 (Path.is_dir raises for a name too long)
+    files = sources.files_under(source) if is_folder else [source]
+    format = format or _format_of(source, files)
+    reader = Reader(format, {**options, "linkages": linkages}, column, id_column, encoding)
+    if not is_folder:
+        outcomes = reader.file(source)
+        collector.extend(_named(outcomes, source.name, source) if reader.by_file else outcomes)
+        return collector.forest()
+    if reader.by_file:
+        # Such files stand among others, as the modules of a project do.
+        files = [file for file in files if sources.ending(file) in reader.format.endings]
+    if not files:
+        raise JaxtreeError(f"{path}: the folder holds no {format} file")
+    for file in files:
+        try:
+            collector.extend(_named(reader.file(file), file.relative_to(source).as_posix(), file))
+        except JaxtreeError as error:
+            if on_error == "raise":
+                raise
+            collector.fail(str(file), str(error).removeprefix(f"{file}: "))
     return collector.forest()
 
 
-def _add_text(
-    collector: Collector, notation: Format, options: dict[str, Any], text: str, prefix: str
-) -> None:
-    assert notation.split
-    records = list(notation.split(text))
-    parser = _parser(notation, options, [record for _, record in records])
-    for line, record in records:
-        try:
-            for tree in _trees(parser, record):
-                collector.add(tree)
-        except JaxtreeError as error:
-            collector.fail(f"{prefix}line {line}", error)
+def _format_of(source: Path, files: list[Path]) -> str:
+    endings = {sources.ending(file) for file in files} & registry.BY_ENDING.keys()
+    names = sorted({registry.BY_ENDING[ending] for ending in endings})
+    if len(names) > 1:
+        raise JaxtreeError(f"{source}: the folder mixes {' and '.join(names)}; give the format")
+    return registry.name_for(min(endings, default=""), sources.describe(source))
 
 
-def _trees(parser: Parser, record: str | bytes) -> list[Tree]:
-    if len(record) > MAX_RECORD_LENGTH:
-        raise JaxtreeError(
-            f"the record is longer than the limit of {MAX_RECORD_LENGTH:,} characters; "
-            "split it, or build so large a tree with Forest.from_arrays"
-        )
-    return parser(record)
-
-
-def _cell_trees(parser: Parser, text: str, options: dict[str, Any]) -> list[Tree]:
-    if not text or text.isspace():
-        raise JaxtreeError("it is empty, so there is no tree")
-    trees = _trees(parser, text)
-    if len(trees) != 1 and not options.keys() & {"element", "functions"}:
-        raise JaxtreeError(f"expected one tree, but found {len(trees)}")
-    return trees
-
-
-def _parser(notation: Format, options: dict[str, Any], records: list[str]) -> Parser:
-    settled = notation.settle(records) if notation.settle else {}
-    return partial(notation.parse, **(settled | options))
-
-
-def _options_of(notation: Format) -> list[str]:
-    parameters = inspect.signature(notation.parse).parameters.values()
-    return [option.name for option in parameters if option.kind is option.KEYWORD_ONLY]
-
-
-def _checked(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    known = _options_of(registry.named(name))
-    for option, value in options.items():
-        if option not in known and value is not None and value is not False:
-            raise JaxtreeError(f"the format {name} has no option {option!r}")
-    return {key: value for key, value in options.items() if key in known and value is not None}
+def _named(outcomes: Iterable[Outcome], name: str, file: Path) -> Iterator[Outcome]:
+    """Makes ids distinct between files, and records each tree's file."""
+    listed = list(outcomes)
+    for position, outcome in enumerate(listed):
+        if isinstance(outcome, Tree):
+            own = outcome.id or (str(position) if len(listed) > 1 else None)
+            cells = {"file": str(file), **outcome.cells}
+            outcome = outcome._replace(id=f"{name}:{own}" if own else name, cells=cells)
+        yield outcome

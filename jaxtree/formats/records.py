@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from jaxtree.errors import JaxtreeError
 from jaxtree.trees.forest import Forest
 
 MAX_RECORD_LENGTH = 64_000_000
 """The most characters in one record."""
+
+MAX_OBJECT_NODES = 10_000_000
+"""The most nodes in a tree of Python objects, which may share parts or contain itself."""
 
 INPUT_INDEX = "input_index"
 """The fact that holds each node's position as written, from a parser that reorders nodes."""
@@ -23,6 +27,7 @@ class Tree(NamedTuple):
     facts: Mapping[str, Sequence[Any]] = {}
 
 
+Node = TypeVar("Node")
 Records = Iterator[tuple[int, str]]
 """The number of the line that each record starts on, and its text."""
 
@@ -42,6 +47,26 @@ def numbered(pieces: Sequence[str]) -> Records:
         if record := piece.lstrip():
             yield number + piece.count("\n", 0, len(piece) - len(record)), record
         number += piece.count("\n")
+
+
+def preorder(
+    root: Node, children: Callable[[Node], Sequence[Node]]
+) -> tuple[list[Node], list[int]]:
+    """The nodes under `root` in preorder, and the position of each one's parent."""
+    nodes: list[Node] = []
+    parents = []
+    waiting = [(root, -1)]
+    while waiting:
+        node, parent = waiting.pop()
+        if family := children(node):
+            position = len(nodes)
+            if position + len(waiting) > MAX_OBJECT_NODES:
+                raise JaxtreeError(f"it contains itself, or over {MAX_OBJECT_NODES:,} nodes")
+            for child in family[::-1]:
+                waiting.append((child, position))
+        nodes.append(node)
+        parents.append(parent)
+    return nodes, parents
 
 
 @dataclass(frozen=True)

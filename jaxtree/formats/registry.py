@@ -1,17 +1,40 @@
 """The formats, by name and by file ending."""
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import bracket, inex, iupac, sexpr, svmlight, treeminer
+from jaxtree.formats import (
+    bracket,
+    conllu,
+    glycoct,
+    inex,
+    iupac,
+    kcf,
+    markup,
+    newick,
+    python,
+    sexpr,
+    svmlight,
+    treeminer,
+    wurcs,
+)
 from jaxtree.formats.records import Format
 
 FORMATS = {
     "sexpr": sexpr.FORMAT,
     "bracket": bracket.FORMAT,
+    "newick": newick.FORMAT,
+    "xml": markup.XML,
+    "html": markup.HTML,
+    "conllu": conllu.FORMAT,
     "treeminer": treeminer.FORMAT,
     "svmlight": svmlight.FORMAT,
     "inex": inex.FORMAT,
+    "python": python.FORMAT,
     "iupac": iupac.FORMAT,
+    "kcf": kcf.FORMAT,
+    "glycoct": glycoct.FORMAT,
+    "wurcs": wurcs.FORMAT,
 }
+WRITABLE = [name for name, format in FORMATS.items() if format.write]
 BY_ENDING = {ending: name for name, format in FORMATS.items() for ending in format.endings}
 
 

@@ -4,18 +4,24 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import re
 import sys
 import zlib
 from pathlib import Path
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import atomic_write
 
 MAX_FILE_SIZE = 2**30
 """The most bytes in one file, after decompression."""
 
 COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 STANDARD_INPUT = Path("-")
+_NOT_DATA = re.compile(
+    r"\..*|(?:README|LICEN[CS]E|NOTICE|COPYING)(?:-[\w-]+)?(?:\.txt|\.md|\.rst)?"
+)
 
 
 def ending(path: Path) -> str:
@@ -61,6 +67,30 @@ def decode(data: bytes, encoding: str) -> str:
         raise JaxtreeError(f"it holds zero bytes, so it is not {encoding} text: {advice}")
     # Files joined by `cat` keep their marks.
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 atomically, compressed if the name says so."""
+    try:
+        data = text.encode()
+    except UnicodeError as error:
+        raise JaxtreeError(f"{path}: cannot write: {error}") from None
+    compressor = COMPRESSORS.get(path.suffix.lower())
+    with atomic_write(path) as file:
+        file.write(compressor.compress(data) if compressor else data)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """The files at any depth, sorted, apart from hidden ones and the notes that come with data."""
+
+    def refuse(error: OSError) -> None:
+        raise JaxtreeError(f"{error.filename}: cannot read: {error.strerror}")
+
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not _NOT_DATA.fullmatch(name)]
+    return sorted(files)
 
 
 def _limited(file: Any) -> bytes:

@@ -1,16 +1,45 @@
 """Writing trees as strings and files."""
 
+import os
+from pathlib import Path
+
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import registry
+from jaxtree.formats import registry, sources, tables
 from jaxtree.trees.forest import Forest
 
 
 def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
-    """One string for each tree, which `parse` reads back as the same tree."""
+    """One string for each tree, which `parse` reads back as the same tree.
+
+    The format is `sexpr`, `bracket`, `newick` or `iupac`.
+
+    >>> to_strings(Forest.from_arrays([-1, 0, 0], ["a", "b", "c"]), "newick")
+    ['(b,c)a;']
+    """
     if not isinstance(forest, Forest):
         raise JaxtreeError(f"expected a Forest, not a {type(forest).__name__}")
     writer = registry.named(format).write
     if writer is None:
-        writable = [name for name, notation in registry.FORMATS.items() if notation.write]
-        raise JaxtreeError(f"{format} is only read; write one of {', '.join(writable)}")
+        raise JaxtreeError(f"{format} is only read; write one of {', '.join(registry.WRITABLE)}")
     return writer(forest) if len(forest) else []
+
+
+def write(forest: Forest, path: str | os.PathLike[str], format: str | None = None) -> None:
+    """Write trees to a file, one a line. If it fails, the old file stays whole.
+
+    A name that ends in `.csv` or `.tsv` gives a table with the columns `id`, `tree` and those of
+    `forest.columns`, by default in `sexpr`. A further `.gz`, `.bz2` or `.xz` compresses the file.
+    """
+    ending = sources.ending(Path(path))
+    if separator := tables.SEPARATORS.get(ending):
+        trees = to_strings(forest, format or "sexpr")
+        own = {"id": forest.ids, "tree": trees}
+        text = tables.to_text(tables.beside(own, forest.columns), separator)
+    else:
+        trees = to_strings(forest, format or registry.name_for(ending, path))
+        text = "".join(f"{tree}\n" for tree in trees)
+    if any(set("\r\0") & set(label) for label in forest.labels_present()):
+        raise JaxtreeError(
+            f"{path}: a text file cannot keep a label's carriage return or zero byte"
+        )
+    sources.write_text(Path(path), text)

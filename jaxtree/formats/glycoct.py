@@ -1,0 +1,131 @@
+"""Condensed GlycoCT: a RES section of sugars and substituents, and a LIN section of bonds."""
+
+import re
+from itertools import chain
+from typing import NamedTuple
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.formats import glycan
+from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
+
+_START = re.compile(r"^(?:ID:.*\n\s*)?RES\b", re.MULTILINE)
+_RESIDUE = re.compile(r"([0-9]+)([bs]):(\S+)")
+_POSITIONS = r"((?:-1|[0-9]{1,2})(?:\|[0-9]{1,2})*)"
+_BOND = re.compile(rf"[0-9]+:([0-9]+)([a-z])\({_POSITIONS}\+{_POSITIONS}\)([0-9]+)[a-z]")
+_NOT_TREES = {"REP": "a repeat", "UND": "a piece with no known parent", "ALT": "an alternative"}
+# glycowork makes up a name for any other residue, or gives it that of a different one.
+_NAMED_SUGAR = re.compile(
+    r"[abxo]-(?:(?:[dl](?:glc|gal|man|ido|all|alt|gul|tal)-)?HEX|[dl](?:xyl|ara|rib|lyx)-(?:PEN|HEX)"
+    r"|dgro-dgal-NON|dman-OCT)-[0-9x]:[0-9x](?:\|[0-9]:(?:d|a|keto|aldi))*"
+)
+_NAMED_GROUP = re.compile(r"(?:n-)?(?:acetyl|sulfate|glycolyl)|phosphate|methyl|amino")
+
+
+class Group(NamedTuple):
+    """A substituent, at a carbon of a sugar whose oxygen it keeps (`o`) or replaces (`d`)."""
+
+    sugar: str
+    position: str
+    atom: str
+    name: str
+
+
+def split(text: str) -> Records:
+    """A record starts at `RES`, or at an `ID:` line before it. A row of `*` ends the file."""
+    text = text.rstrip().rstrip("*")
+    starts = [0]
+    for match in _START.finditer(text):
+        # The RES section of a repeat or of a loose piece follows a header line of its own.
+        before = text[max(0, match.start() - 200) : match.start()].rstrip().rpartition("\n")[2]
+        if not before.startswith(("REP", "Subtree", "ALT", "LEAD")):
+            starts.append(match.start())
+    return numbered([text[a:b] for a, b in zip(starts, [*starts[1:], len(text)], strict=True)])
+
+
+def parse(text: str, *, linkages: bool = False) -> list[Tree]:
+    """Substituents join their sugar's label, which glycowork gives."""
+    words = text.replace(";", " ").split()
+    name = words.pop(0)[3:] if words and words[0].startswith("ID:") else None
+    for section, what in _NOT_TREES.items():
+        if section in words:
+            raise glycan.not_a_tree(f"{what} ({section})")
+    if words[:1] != ["RES"]:
+        raise JaxtreeError(f"expected RES, not {excerpt(text.strip())}")
+    sugars, groups, bonds = _sections(words[1:])
+    carried = _carried(sugars, groups, bonds)
+    edges = []
+    for parent, _, position, carbon, child in bonds:
+        if child in sugars:
+            if parent in groups:
+                # A bridge, as in Man1P(a1-6)Glc, is part of the child's name.
+                bridge = carried[parent][0]
+                carried[parent] = [bridge._replace(sugar=child, position=carbon, atom="o")]
+                parent, position = bridge.sugar, bridge.position
+            anomer = sugars[child][0] if sugars[child][0] in "ab" else "?"
+            edges.append(glycan.Edge(parent, child, f"{anomer}{_at(carbon)}-{_at(position)}"))
+    by_sugar: dict[str, list[Group]] = {sugar: [] for sugar in sugars}
+    for group in chain.from_iterable(carried.values()):
+        by_sugar[group.sugar].append(group)
+    names = {sugar: _name(sugars[sugar], by_sugar[sugar]) for sugar in sugars}
+    return [glycan.from_edges(names, edges, linkages)._replace(id=name)]
+
+
+def _sections(words: list[str]) -> tuple[dict[str, str], dict[str, str], list[tuple[str, ...]]]:
+    sugars: dict[str, str] = {}
+    groups: dict[str, str] = {}
+    bonds = []
+    end = words.index("LIN") if "LIN" in words else len(words)
+    for word in words[:end]:
+        if not (residue := _RESIDUE.fullmatch(word)):
+            raise JaxtreeError(f"{excerpt(word)} is neither a sugar nor a substituent")
+        if residue[1] in sugars or residue[1] in groups:
+            raise JaxtreeError(f"two residues have the number {residue[1]}")
+        (sugars if residue[2] == "b" else groups)[residue[1]] = residue[3]
+    for word in words[end + 1 :]:
+        bond = _BOND.fullmatch(word)
+        if not bond or not all(bond[i] in sugars or bond[i] in groups for i in (1, 5)):
+            raise JaxtreeError(f"{excerpt(word)} is not a bond between two residues")
+        bonds.append(bond.groups())
+    return sugars, groups, bonds
+
+
+def _at(position: str) -> str:
+    return position.replace("-1", "?").replace("|", "/")
+
+
+def _carried(
+    sugars: dict[str, str], groups: dict[str, str], bonds: list[tuple[str, ...]]
+) -> dict[str, list[Group]]:
+    """Where each substituent is bonded. One on another substituent takes that one's place."""
+    carried: dict[str, list[Group]] = {}
+    for parent, atom, position, _, child in bonds:
+        if child in groups and parent in sugars:
+            carried.setdefault(child, []).append(Group(parent, position, atom, groups[child]))
+        elif child in groups and parent in carried:
+            inner = carried[parent][0]
+            carried[child] = [inner._replace(name=f"{groups[parent]}>{groups[child]}")]
+    if len(carried) < len(groups):
+        raise glycan.not_a_tree("a substituent with no known parent")
+    if any(len({group.sugar for group in places}) > 1 for places in carried.values()):
+        raise glycan.not_a_tree("a substituent with two parents")
+    return carried
+
+
+def _name(sugar: str, groups: list[Group]) -> str:
+    """The IUPAC name or, where none is known, the residue's own codes without its anomer."""
+    # IUPAC names put the nitrogen's group first, and the others by carbon.
+    groups = sorted(
+        groups, key=lambda g: (not g.name.startswith(("n-", "amino")), g.position, g.name)
+    )
+    residues, bonds = [f"1b:{sugar}"], []
+    for number, group in enumerate(groups, 2):
+        residues.append(f"{number}s:{group.name}")
+        bonds.append(f"{number - 1}:1{group.atom}({group.position}+1){number}n")
+    is_named = _NAMED_SUGAR.fullmatch(sugar) and all(
+        _NAMED_GROUP.fullmatch(group.name) and group.atom in "do" for group in groups
+    )
+    name = glycan.iupac_name("\n".join(["RES", *residues, "LIN", *bonds])) if is_named else None
+    return name or "_".join([sugar[2:], *(f"{g.position}{g.atom}:{g.name}" for g in groups)])
+
+
+FORMAT = Format(parse, split, endings=(".glycoct", ".gct"))
