@@ -1,0 +1,130 @@
+"""The kernels' speed, beside the paper's algorithm in C: `python -m benchmarks.kernels`."""
+
+import argparse
+import ctypes
+import statistics
+import tracemalloc
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+import jaxtree as jt
+from benchmarks import corpora
+from benchmarks.harness import build, once, print_table, seconds
+
+CORPORA = {
+    "N-glycans": corpora.n_glycans,
+    "INEX 2005": corpora.inex,
+    "TREC": corpora.trec,
+    "CSLOGS": corpora.cslogs,
+}
+DECAY = 0.5
+
+
+def sample(trees, count=4000, seed=0):
+    return trees[np.random.default_rng(seed).permutation(len(trees))[:count]]
+
+
+def milliseconds(time):
+    return f"{time * 1e3:,.{2 if time < 1e-3 else 1 if time < 0.01 else 0}f}"
+
+
+def in_c(library, trees):
+    """A call that computes the baseline's Gram matrix, and the array that it fills."""
+    gram = np.empty((len(trees), len(trees)))
+    arrays = [np.array(a, np.int32) for a in (trees.offsets, trees.labels, trees.parents)]
+
+    def call():
+        pointers = (array.ctypes for array in arrays)
+        library.subpath(len(trees), *pointers, ctypes.c_double(DECAY), gram.ctypes)
+
+    return call, gram
+
+
+def fresh(kernel, trees, **options):
+    """A call of the kernel on a copy of the forest that has nothing cached."""
+    return lambda: kernel(replace(trees), decay=DECAY, **options)
+
+
+def gram_matrices():
+    library, rows, ratios = build("subpath.c"), [], []
+    for name, load in CORPORA.items():
+        trees = sample(load())
+        baseline, expected = in_c(library, trees)
+        jax.clear_caches()
+        first = once(fresh(jt.kernels.subpath, trees))
+        c_time, warm = once(baseline), seconds(fresh(jt.kernels.subpath, trees), budget=1)
+        normalised = seconds(fresh(jt.kernels.subpath, trees, normalize=True))
+        np.testing.assert_allclose(jt.kernels.subpath(trees, decay=DECAY), expected, rtol=1e-5)
+        ratios.append(c_time / warm)
+        times = map(milliseconds, [c_time, warm, normalised, first])
+        rows.append([name, f"{trees.num_nodes:,}", *times, f"{ratios[-1]:.0f}x"])
+    rows.append(["geometric mean", *[""] * 5, f"{statistics.geometric_mean(ratios):.0f}x"])
+    header = ["trees", "nodes", "C", "subpath", "normalised", "first call", "C / subpath"]
+    print_table("The Gram matrix of 4,000 trees, milliseconds", header, rows)
+
+
+def one_pair():
+    library, rows = build("subpath.c"), []
+    for size in [100, 10_000, 1_000_000]:
+        rng = np.random.default_rng(0)
+        parents = np.append(-1, rng.integers(np.arange(1, size)))
+        x, y = (jt.Forest.from_arrays(parents, rng.integers(4, size=size), [*"acgt"]) for _ in "xy")
+        arrays = jax.device_put([x.parents, x.labels, y.parents, y.labels])
+        # The baseline has no call for one pair: it also compares each tree with itself.
+        baseline, expected = in_c(library, jt.concatenate([x, y]))
+        calls = [
+            partial(jt.kernels.subpath, x, y, decay=DECAY),
+            partial(jt.kernels.subpath_arrays, *arrays, decay=DECAY),
+        ]
+        times = [seconds(baseline, 0.2) / 3, *(seconds(call, 0.2) for call in calls)]
+        np.testing.assert_allclose([call().item() for call in calls], expected[0, 1], rtol=1e-5)
+        rows.append([f"{size:,}", *map(milliseconds, times)])
+    header = ["nodes in each tree", "C", "subpath", "subpath_arrays"]
+    print_table("One pair of random trees, milliseconds", header, rows)
+
+
+def rivals():
+    calls = {
+        "subpath, mismatches=1": partial(jt.kernels.subpath, mismatches=1),
+        "subtree": jt.kernels.subtree,
+        "subset_tree": jt.kernels.subset_tree,
+        "ordered_tree": jt.kernels.ordered_tree,
+    }
+    rows = []
+    for name, load in CORPORA.items():
+        trees = sample(load())
+        jt.kernels.diagonal(trees, mismatches=1)  # The others have nothing to compile.
+        times = [once(fresh(kernel, trees, normalize=True)) for kernel in calls.values()]
+        rows.append([name, *map(milliseconds, times)])
+    print_table("The normalised Gram matrix of 4,000 trees, milliseconds", ["trees", *calls], rows)
+
+
+def many_trees():
+    rows = []
+    for count in [10_000, 100_000]:
+        trees, new = corpora.random_trees(count), corpora.random_trees(100, seed=1)
+        make = partial(jt.kernels.SubpathIndex, trees, decay=DECAY, normalize=True)
+        make()
+        tracemalloc.start()
+        index = make()
+        index.features()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        times = [once(lambda make=make: make().features().nnz)]
+        times += [seconds(partial(index.nearest, query, 5), 0.1) for query in (new[0], new)]
+        rows.append([f"{count:,}", *map(milliseconds, times), f"{peak / trees.num_nodes:.0f}"])
+    header = ["trees", "index and features", "nearest to 1", "nearest to 100", "host bytes a node"]
+    print_table("An index of random trees of 20 nodes, milliseconds", header, rows)
+
+
+PARTS = {"gram": gram_matrices, "pair": one_pair, "rivals": rivals, "index": many_trees}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    only = parser.parse_args().only
+    for part in [only] if only else PARTS:
+        PARTS[part]()

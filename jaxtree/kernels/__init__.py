@@ -1,0 +1,29 @@
+"""Similarity between trees. docs/kernels.md has the definitions, the limits and the timings."""
+
+from jaxtree.kernels.functions import (
+    diagonal,
+    gram,
+    gram_function,
+    ordered_tree,
+    paired,
+    subpath,
+    subset_tree,
+    subtree,
+)
+from jaxtree.kernels.index import Neighbours, SubpathIndex
+from jaxtree.kernels.traced import GramFunction, subpath_arrays
+
+__all__ = [
+    "GramFunction",
+    "Neighbours",
+    "SubpathIndex",
+    "diagonal",
+    "gram",
+    "gram_function",
+    "ordered_tree",
+    "paired",
+    "subpath",
+    "subpath_arrays",
+    "subset_tree",
+    "subtree",
+]

@@ -1,0 +1,177 @@
+"""The kernels as users call them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.kernels.counting import Paths, SuffixTree
+from jaxtree.kernels.features import Features
+from jaxtree.kernels.fragments import Fragments
+from jaxtree.kernels.inputs import Decay, check_finite, checked_decay, gram_sides, joined
+from jaxtree.kernels.subtrees import subtree_features
+from jaxtree.kernels.traced import GramFunction
+from jaxtree.trees.forest import Forest
+
+
+def _subpaths(trees: Forest, max_length: int | None = None, mismatches: int = 0) -> Features:
+    return SuffixTree.of(trees, Paths(max_length, mismatches)).features
+
+
+KERNELS: dict[str, Callable[..., Features | Fragments]] = {
+    "subpath": _subpaths,
+    "subtree": subtree_features,
+    "subset_tree": lambda trees, leaves=False: Fragments(trees, whole_families=True, leaves=leaves),
+    "ordered_tree": lambda trees: Fragments(trees, whole_families=False),
+}
+
+
+def subpath(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    decay: Decay = 1.0,
+    normalize: bool = False,
+    max_length: int | None = None,
+    mismatches: int = 0,
+) -> Float[Array, "x y"]:
+    """The subpath kernel (Kimura et al. 2011) between each tree of `x` and each of `y`, or of `x`.
+
+    Each pair of downward paths with the same labels adds `decay ** nodes`. The order of children
+    is ignored, and a missing label matches nothing.
+
+    Args:
+        decay: Above 0. It may be traced, and the result is differentiable in it.
+        normalize: Whether to divide by `sqrt(K(x, x) K(y, y))`, giving 0 where that is 0.
+        max_length: The most nodes in a path.
+        mismatches: Every path also counts with up to so many of its labels replaced by a wildcard,
+            which weighs as any node does. Without `max_length`, such paths have up to 8 nodes.
+
+    >>> import jaxtree as jt
+    >>> subpath(jt.parse(["(a (b (c)))", "(a (b (d)))"], format="sexpr"), decay=0.5).tolist()
+    [[2.125, 1.25], [1.25, 2.125]]
+    """
+    return gram(
+        x, y, decay=decay, normalize=normalize, max_length=max_length, mismatches=mismatches
+    )
+
+
+def subtree(
+    x: Forest, y: Forest | None = None, *, decay: Decay = 1.0, normalize: bool = False
+) -> Float[Array, "x y"]:
+    """The subtree kernel (Vishwanathan and Smola), which ignores the order of children.
+
+    Each pair of nodes whose whole subtrees are equal adds `decay ** nodes`.
+    """
+    return gram(x, y, kernel="subtree", decay=decay, normalize=normalize)
+
+
+def subset_tree(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    decay: float = 1.0,
+    normalize: bool = False,
+    leaves: bool = False,
+) -> Float[Array, "x y"]:
+    """The subset tree kernel (Collins and Duffy), for ordered trees.
+
+    Each pair of equal fragments that keep all of a node's children or none adds
+    `decay ** expanded nodes`. With `leaves`, each pair of leaves with equal labels adds `decay`.
+    """
+    return gram(x, y, kernel="subset_tree", decay=decay, normalize=normalize, leaves=leaves)
+
+
+def ordered_tree(
+    x: Forest, y: Forest | None = None, *, decay: float = 1.0, normalize: bool = False
+) -> Float[Array, "x y"]:
+    """The labeled ordered tree kernel (Kashima and Koyanagi).
+
+    Each pair of equal connected fragments, which may skip children, adds `decay ** nodes`.
+    """
+    return gram(x, y, kernel="ordered_tree", decay=decay, normalize=normalize)
+
+
+def gram(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    kernel: str = "subpath",
+    decay: Decay = 1.0,
+    normalize: bool = False,
+    **options: Any,
+) -> Float[Array, "x y"]:
+    """Any of the four kernels by name, with that kernel's own `options`."""
+    trees, rows, columns = gram_sides(x, y)
+    parts = _parts(kernel, trees, options)
+    if isinstance(decay, jax.core.Tracer) and isinstance(parts, Features):
+        return GramFunction.of(parts, normalize, rows, columns)(decay)
+    return jax.device_put(parts.gram(checked_decay(decay), normalize, rows, columns))
+
+
+def gram_function(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    kernel: str = "subpath",
+    normalize: bool = False,
+    **options: Any,
+) -> GramFunction:
+    """Index the trees now, and give their Gram matrix as a function of the decay.
+
+    The function is a pytree of arrays: pass it into `jit` or a NumPyro model, and call it there.
+    The kernel is "subpath" or "subtree".
+    """
+    trees, rows, columns = gram_sides(x, y)
+    parts = _parts(kernel, trees, options)
+    if not isinstance(parts, Features):
+        raise JaxtreeError(f"{kernel} cannot take a traced decay; subpath and subtree can")
+    return jax.device_put(GramFunction.of(parts, normalize, rows, columns))
+
+
+def diagonal(
+    x: Forest, *, kernel: str = "subpath", decay: float = 1.0, **options: Any
+) -> Float[Array, " x"]:
+    """The kernel between each tree and itself."""
+    return _from_logs(2 * _parts(kernel, joined(x, None), options).log_norms(checked_decay(decay)))
+
+
+def paired(
+    x: Forest,
+    y: Forest,
+    *,
+    kernel: str = "subpath",
+    decay: float = 1.0,
+    normalize: bool = False,
+    **options: Any,
+) -> Float[Array, " x"]:
+    """The kernel between `x[i]` and `y[i]`, for each `i`."""
+    trees, decay = joined(x, y), checked_decay(decay)
+    if len(trees) != 2 * len(x):
+        raise JaxtreeError(f"x has {len(x):,} trees but y has {len(trees) - len(x):,}")
+    parts, rows, columns = _parts(kernel, trees, options), slice(len(x)), slice(len(x), None)
+    logs = parts.log_products(decay, rows, columns)
+    if normalize:
+        log_norms = parts.log_norms(decay)
+        logs -= np.where(np.isfinite(logs), log_norms[rows] + log_norms[columns], 0)
+    return _from_logs(logs)
+
+
+def _parts(kernel: str, trees: Forest, options: dict[str, Any]) -> Features | Fragments:
+    if kernel not in KERNELS:
+        raise JaxtreeError(f"there is no kernel {kernel!r}; choose from {', '.join(KERNELS)}")
+    if foreign := options.keys() - inspect.signature(KERNELS[kernel]).parameters:
+        raise JaxtreeError(f"the {kernel} kernel has no option {min(foreign)!r}")
+    return KERNELS[kernel](trees, **options)
+
+
+def _from_logs(logs: Float[np.ndarray, " trees"]) -> Float[Array, " trees"]:
+    with np.errstate(over="ignore"):
+        values = np.exp(logs)
+    check_finite(values)
+    return jax.device_put(values)
