@@ -19,9 +19,9 @@ SOURCE = "glycowork/glycan_data/v12_sugarbase.json.xz"
 MOST = 4000
 
 
-def table(sugarbase: list[dict], kind: str) -> str:
+def table(glycans: list[dict], kind: str) -> str:
     """Up to `MOST` glycans of a kind that are trees with a pair of siblings, as TSV."""
-    rows = [row for row in sugarbase if row["glycan_type"] == kind]
+    rows = [row for row in glycans if row["glycan_type"] == kind]
     # Ordering by a hash draws the same sample with any version of any library.
     rows.sort(key=lambda row: sha256(row["glycan"].encode()).digest())
     trees = parse([row["glycan"] for row in rows], "iupac", on_error="skip")
@@ -34,17 +34,22 @@ def table(sugarbase: list[dict], kind: str) -> str:
     return "".join(lines)
 
 
-def main() -> None:
-    """Write both files beside this script."""
+def sugarbase() -> list[dict]:
+    """The rows of the table in the installed glycowork."""
     source = Path(str(distribution("glycowork").locate_file(SOURCE)))
     data = json.loads(lzma.decompress(source.read_bytes()))
-    sugarbase = [
+    return [
         {name: cell["value"] for name, cell in zip(data["columns"], row, strict=True)}
         for row in data["data"]
     ]
+
+
+def main() -> None:
+    """Write both files beside this script."""
+    rows = sugarbase()
     for kind in "NO":
         with atomic_write(Path(__file__).with_name(f"{kind.lower()}_glycans.tsv.xz")) as file:
-            file.write(lzma.compress(table(sugarbase, kind).encode()))
+            file.write(lzma.compress(table(rows, kind).encode()))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ class Collector:
         sizes, parents = np.array(self._sizes, np.intp), np.array(self._parents, np.intp)
         starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
         facts = {name: _filled(self._facts, name, len(parents)) for name in self._facts}
-        written = facts.pop(INPUT_INDEX, None)
+        # NaN for the nodes of trees that were not reordered.
+        written = np.array(facts.pop(INPUT_INDEX, np.nan), float) + starts
+        index = np.where(np.isnan(written), np.arange(len(parents)), written).astype(np.intp)
         forest = Forest.from_arrays(
             np.where(parents < 0, -1, parents + starts),
             self._labels,
@@ -66,8 +68,7 @@ class Collector:
             columns={name: _filled(self._cells, name, len(sizes)) for name in self._cells},
             node_columns=facts,
         )
-        index = forest.input_index if written is None else (starts + written)[forest.input_index]
-        return replace(forest, input_index=index, skipped=tuple(self._skipped))
+        return replace(forest, input_index=index[forest.input_index], skipped=tuple(self._skipped))
 
 
 def _filled(table: dict[str, list[Any]], name: str, length: int) -> list[Any]:

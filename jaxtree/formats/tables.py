@@ -35,7 +35,8 @@ def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
         position = column
     else:
         separator, start, header, position = _with_header(text, separators, column)
-    names = _distinct(header)
+    width = max(position + 1 for position, name in enumerate(header) if name.strip())
+    names = _distinct(header[:width])
     for line, row in _nonblank(text, separator):
         if line <= start or (start and row == header):
             continue
@@ -44,7 +45,7 @@ def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
             fault = f"the row has {len(row)} cells but the table has {len(names)} columns"
         cells = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
         tree = cells.pop(names[position])
-        yield Row(line, tree, {name: cell.strip() for name, cell in cells.items() if name}, fault)
+        yield Row(line, tree, {name: cell.strip() for name, cell in cells.items()}, fault)
 
 
 def to_text(columns: Mapping[str, Iterable[Any]], separator: str = "\t") -> str:
@@ -87,12 +88,13 @@ def _with_header(
     text: str, separators: list[str], column: str | None
 ) -> tuple[str, int, list[str], int]:
     # The header is the first row that names the column, which also tells the separator.
+    # A row with only that name may be a title, so it counts last.
     starts = {separator: _first_rows(text, separator) for separator in separators}
     found = [
-        (line, -len(row), rank, row)
+        (len(row) == 1, line, -len(row), rank, row)
         for rank, separator in enumerate(separators)
         for line, row in starts[separator]
-        if column is not None and find(row, column)
+        if column and column.strip() and find(row, column)
     ]
     if column is None or not found:
         widest = max(
@@ -100,7 +102,7 @@ def _with_header(
         )
         cause = "name the column of trees" if column is None else f"there is no column {column!r}"
         raise JaxtreeError(f"{cause}; the first row has {', '.join(map(excerpt, widest[:30]))}")
-    line, _, rank, header = min(found)
+    _, line, _, rank, header = min(found)
     position, *others = find(header, column)
     if others:
         raise JaxtreeError(f"line {line}: {len(others) + 1} columns are named {column!r}")

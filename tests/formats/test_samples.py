@@ -1,0 +1,158 @@
+"""Public samples, against their published counts and against other libraries."""
+
+import gzip
+import io
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+import conllu
+import nltk
+import numpy as np
+import pytest
+from Bio import Phylo
+
+import jaxtree as jt
+from jaxtree.trees.topology import depths
+
+SKIP = {"on_error": "skip"}
+
+
+def text_of(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        return file.read()
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "column", "counts"),
+    [
+        ("glycan-leukemia/trees", "svmlight", None, (442, 4722, 56, 12, 0)),
+        ("glycan-glycosylation/glycosylation.tsv", "iupac", "IUPAC", (1614, 14539, 27, 12, 69)),
+        ("glycan-immunogenicity/immunogenicity.tsv", "iupac", "IUPAC", (1318, 9619, 156, 10, 2)),
+        ("glycan-taxonomy/*.csv.gz", "iupac", "target", (13174, 84117, 749, 23, 35)),
+        ("inex2005/*train*", "inex", None, (4820, 124359, 354, 3, 0)),
+        ("cslogs/us1924.asc.gz", None, None, (8074, 64863, 9061, 123, 0)),
+        ("sst/train.txt.gz", "sexpr", None, (8544, 480840, 18262, 30, 0)),
+        ("trec-qc/TREC_10*", None, "grct", (500, 8781, 1073, 8, 0)),
+        ("trec-qc/TREC_10*", None, "loct", (500, 2927, 994, 6, 0)),
+        ("ud-pud/*.gz", None, None, (1000, 21180, 17, 9, 0)),
+    ],
+)
+def test_published_counts(data, name, format, column, counts):
+    trees = jt.read(next(data.glob(name)), format, column=column, **SKIP)
+    found = len(trees), trees.num_nodes, len(trees.vocabulary), depths(trees.parents).max()
+    assert (*found, len(trees.skipped)) == counts
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "column", "num_trees", "reasons"),
+    [
+        ("bracket/join_test_data_129.txt", "bracket", None, 129, ""),
+        ("conllu/valid", None, None, 10, ""),
+        ("glycoct/glycomedb", "glycoct", None, 56, "(repeat.*){4}"),
+        ("glycoct/GlycoCTSample", "glycoct", None, 3, ""),
+        ("iupac/cfg-array-IUPAC.csv", "iupac", "IUPAC", 600, ""),
+        ("kcf", "kcf", None, 5, ""),
+        ("treeminer", None, None, 78, ""),
+        ("wurcs/WURCSSample", "wurcs", None, 6, "(not a tree.*){14}"),
+        ("xml/w3c/japanese", None, None, 6, ""),
+    ],
+)
+def test_format_samples(data, name, format, column, num_trees, reasons):
+    trees = jt.read(data / "formats" / name, format, column=column, **SKIP)
+    assert len(trees) == num_trees
+    found = "".join(record.reason for record in trees.skipped)
+    assert re.search(reasons, found) if reasons else not found
+
+
+def test_every_row_of_sugarbase_is_accounted_for(data):
+    path = data / "glycan-sugarbase/sugarbase_v12.tsv.gz"
+    trees = jt.read(path, "iupac", column="glycan", **SKIP)
+    assert (len(trees), trees.num_nodes, len(trees.vocabulary)) == (49797, 414394, 2267)
+    causes = Counter(re.findall("braces|unbalanced", r.reason)[0] for r in trees.skipped)
+    assert causes == {"braces": 659, "unbalanced": 5}
+
+
+def test_wurcs_agrees_with_iupac(data):
+    path = data / "formats/wurcs/glycoshape_notations.tsv.gz"
+    wurcs = jt.read(path, "wurcs", column=0, linkages=True)
+    iupac = jt.read(path, "iupac", column=1, linkages=True)
+    assert len(wurcs) == 838
+    np.testing.assert_array_equal(wurcs.parents, iupac.parents)
+    # These WURCS records do not state the ring at the reducing end, and the IUPAC ones do.
+    for node in np.flatnonzero(wurcs.names != iupac.names):
+        assert wurcs.parents[node] < 0
+        assert re.fullmatch(f"(D-)?{wurcs.names[node]}[fp]", iupac.names[node])
+
+
+def test_glycoct_agrees_with_glycowork_on_plain_trees(data):
+    from glycowork.motif.processing import canonicalize_iupac
+
+    trees = jt.read(data / "formats/glycoct/glycomedb", "glycoct", linkages=True, **SKIP)
+    strings = [canonicalize_iupac(text_of(Path(path))) for path in trees.columns["file"]]
+    assert trees == jt.parse(strings, "iupac", linkages=True)
+
+
+def test_newick_agrees_with_biopython(data):
+    def nested(clade):
+        return (None, *map(nested, clade.clades))
+
+    for path in (data / "formats/newick").glob("[!L]*"):
+        ours = jt.read(path, "newick")
+        # Biopython takes `end;` for a tree, and an apostrophe inside a label for a quote.
+        text = text_of(path).replace("end;", "").replace(" \n", " ")
+        text = re.sub(r"\\'|(?<=\w)'(?=[\w-])", "^", text)
+        roots = [tree.root for tree in Phylo.parse(io.StringIO(text), "newick")]
+        np.testing.assert_array_equal(ours.parents, jt.from_objects(map(nested, roots)).parents)
+        clades = [clade for root in roots for clade in root.find_clades()]
+        lengths = np.array([clade.branch_length for clade in clades], float)
+        np.testing.assert_array_equal(ours.node_columns["branch_length"], lengths)
+        for name, clade in zip(ours.names, clades, strict=True):
+            if clade.confidence is None:
+                assert name == (clade.name and clade.name.replace("^", "'"))
+        assert jt.parse(jt.to_strings(ours, "newick"), "newick") == ours
+
+
+@pytest.mark.parametrize(
+    ("name", "num_nodes"),
+    [("craft-11597317.tree", 7961 - 101), ("13.HAMILTON.mrg", 3075), ("27.HAMILTON.mrg", 848)],
+)
+def test_penn_brackets_agree_with_nltk(data, name, num_nodes):
+    path = data / "formats/ptb" / name
+    theirs = [nltk.Tree.fromstring(line) for line in text_of(path).splitlines()]
+    trees = jt.read(path, "sexpr")
+    assert trees.num_nodes == num_nodes
+    assert trees == jt.from_objects(theirs) == jt.parse("\n".join(t.pformat(30) for t in theirs))
+
+
+def test_conllu_agrees_with_its_library(data):
+    def nested(node):
+        return (node.token["deprel"], *map(nested, node.children))
+
+    path = data / "ud-pud/en_pud-ud-test.conllu.gz"
+    theirs = jt.from_objects(map(nested, conllu.parse_tree(text_of(path))))
+    assert jt.read(path, column="deprel") == theirs
+
+
+def test_the_bracket_parser_cases(data):
+    def cases(name):
+        rows = text_of(data / f"formats/bracket/parser_{name}_test_data.txt").split("\n")
+        return [(rows[i + 1], rows[i + 2]) for i, row in enumerate(rows) if row.startswith("#")]
+
+    for text, labels in cases("labels"):
+        assert ",".join(jt.parse([text], "bracket").names) == labels.replace("\\", "")
+    for text, size in cases("size"):
+        assert jt.parse([text], "bracket").num_nodes == int(size)
+    pairs = json.loads(text_of(data / "formats/bracket/apted_correctness_test_cases.json"))
+    strings = [pair[key] for pair in pairs for key in ("t1", "t2")]
+    assert jt.to_strings(jt.parse(strings, "bracket"), "bracket") == strings
+
+
+def test_the_xml_namespace_suite(data):
+    folder = data / "formats/xml/w3c/eduni/namespaces/1.0"
+    cases = re.findall(r'URI="(.*?)".*?TYPE="(.*?)"', text_of(folder / "rmt-ns10.xml"))
+    assert len(cases) == 48
+    for name, kind in cases:
+        if kind != "error":
+            assert len(jt.read(folder / name, **SKIP)) == (kind != "not-wf"), name
