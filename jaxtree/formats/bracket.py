@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 
@@ -11,33 +12,37 @@ from jaxtree.formats.records import Format, Tree, excerpt
 from jaxtree.trees.forest import Forest
 
 _MISSING = r"\?"
-_NODE = re.compile(r"\{((?:[^{}\\]+|\\.?)*+)([^{]*)", re.DOTALL)
+_NODE = re.compile(r"\{((?:[^{}\\]+|\\.?)*+)(\}?)([^{]*)", re.DOTALL)
 _ESCAPE = re.compile(r"\\([{}\\])")
 _NEEDS_ESCAPE = re.compile(r"[{}]|\\(?=[{}\\]|\??\Z)")
 
 
 def parse(text: str) -> list[Tree]:
     """A label is everything from an opening brace to the next brace, spaces included."""
-    _check_blank(text.partition("{")[0])
+    before, *pieces = text.split("{")
+    _check_blank(before)
+    escaped = "\\" in text
     trees = []
     parents: list[int] = []
-    labels: list[str | None] = []
+    labels: list[str] = []
     current = -1
-    nodes = _NODE.findall(text)
-    for label, after in nodes:
+    nodes = _NODE.findall(text) if escaped else map(str.partition, pieces, repeat("}"))
+    for label, closes, after in nodes:
         parents.append(current)
-        current = len(labels)
-        labels.append(_read(label) if "\\" in label else label)
+        if not closes:
+            current = len(labels)
+        labels.append(label)
         for character in after:
             if character == "}" and current >= 0:
                 current = parents[current]
             elif not character.isspace():
                 _check_blank(after.replace("}", "").strip() or "}")
         if current < 0:
-            trees.append(Tree(parents, labels))
+            trees.append(Tree(parents, list(map(_read, labels)) if escaped else labels))
             parents, labels = [], []
     if parents:
-        raise nesting.unclosed(len(nodes) - sum(after.count("}") for _, after in nodes), "{")
+        plain = _ESCAPE.sub("", text)
+        raise nesting.unclosed(plain.count("{") - plain.count("}"), "{")
     return trees
 
 

@@ -12,7 +12,7 @@ from jaxtree.trees.forest import Forest
 _CARBONS = r"(?:[0-9]{1,2}|\?)(?:/(?:[0-9]{1,2}|\?))*"
 _BOND = re.compile(rf"\(([ab?]?{_CARBONS}-{_CARBONS})\)")
 _OPEN_BOND = re.compile(r"\([ab?]?[0-9?]?-(?:[A-Za-z][\w-]*)?\)?\Z")
-_NAME = re.compile(r"(?:[\w\-+.,/'?*=:]++|\([0-9?][\w/,]*\))++")
+_NAME = re.compile(r"(?:[\w\-+.,/'?=:]++|\([0-9?][\w/,]*\))++", re.ASCII)
 _BARE_BOND = re.compile(r"[ab?][0-9]-[0-9?/]+[A-Za-z]{3}")
 _TYPESET = str.maketrans("\u03b1\u03b2\u2192\u2013\u2212\u2011", "ab----")
 

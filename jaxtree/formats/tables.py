@@ -100,6 +100,8 @@ def _with_header(
         widest = max(
             (row for first in starts.values() for _, row in first[:1]), key=len, default=[]
         )
+        if not widest:
+            raise JaxtreeError("it is empty, with not even a header")
         cause = "name the column of trees" if column is None else f"there is no column {column!r}"
         raise JaxtreeError(f"{cause}; the first row has {', '.join(map(excerpt, widest[:30]))}")
     _, line, _, rank, header = min(found)
