@@ -1,0 +1,1 @@
+"""Point estimates: EM, MAP, and the choice among fitted models."""

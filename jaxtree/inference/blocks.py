@@ -1,0 +1,107 @@
+"""Running a function over the blocks of a schedule: on all cores, or inside a trace."""
+
+import operator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial, reduce
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Int
+
+from jaxtree.inference.arithmetic import Arithmetic, Scaled
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.slots import read
+from jaxtree.trees.schedule import CORES, Block, Schedule
+
+Result = TypeVar("Result")
+Share = Int[Array, "2"]
+"""The first block of a worker's share, and the one after its last."""
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any array in these pytrees is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def fold_blocks(
+    visit: Callable[[Block, Result], Result], schedule: Schedule, share: Share, start: Result
+) -> Result:
+    """Carry a result through a share of the blocks."""
+
+    def body(index: Array, result: Result) -> Result:
+        return visit(jax.tree.map(lambda array: read(array, index), schedule.blocks), result)
+
+    return lax.fori_loop(share[0], share[1], body, start)
+
+
+def run(
+    task: Callable[..., Result],
+    arithmetic: Arithmetic,
+    potentials: Potentials,
+    schedule: Schedule,
+    *arguments: Any,
+    allow_scaled: bool = True,
+) -> Result:
+    """Sum `task(arithmetic, potentials, schedule, share, *arguments)` over shares of the blocks.
+
+    The scaled arithmetic takes the place of the one given whenever it is exact for these tables.
+    """
+    if is_traced(potentials, schedule, arguments):
+        return _in_trace(task, arithmetic, allow_scaled, potentials, schedule, *arguments)
+    if allow_scaled and Scaled.is_exact_for(np.asarray(potentials.matrix)):
+        arithmetic = Scaled
+    num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
+    workers = max(min(num_blocks, CORES if jax.default_backend() == "cpu" else 1), 1)
+
+    def work(worker: int) -> Result:
+        share = np.int32([worker, worker + 1]) * num_blocks // workers  # type: ignore[arg-type]
+        with jax.enable_x64(x64):
+            result = _compiled(task)(arithmetic, potentials, schedule, share, *arguments)
+        # JAX runs one call at a time for each thread that waits on it.
+        return jax.block_until_ready(result) if workers > 1 else result
+
+    others = [_pool(os.getpid()).submit(work, worker) for worker in range(1, workers)]
+    first = work(0)
+    return _sum(first, *(other.result() for other in others)) if others else first
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _in_trace(task: Callable, arithmetic: Arithmetic, allow_scaled: bool, *operands: Any) -> Any:
+    # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
+    @sequential_vmap
+    def whole(potentials: Potentials, schedule: Schedule, *arguments: Any) -> Any:
+        share = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
+
+        def using(choice: Arithmetic) -> Callable[[], Any]:
+            return lambda: task(choice, potentials, schedule, share, *arguments)
+
+        if not allow_scaled:
+            return using(arithmetic)()
+        return lax.cond(Scaled.is_exact_for(potentials.matrix), using(Scaled), using(arithmetic))
+
+    return whole(*operands)
+
+
+@cache
+def _compiled(task: Callable) -> Callable:
+    # Every core already has blocks of its own, so XLA's splitting of single operations only adds
+    # hand-overs between threads.
+    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return jax.jit(task, static_argnums=0, compiler_options=options)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(CORES, thread_name_prefix="jaxtree")
+
+
+@jax.jit
+def _sum(*results: Result) -> Result:
+    return jax.tree.map(lambda *parts: reduce(operator.add, parts), *results)

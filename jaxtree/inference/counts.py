@@ -1,0 +1,129 @@
+"""The expected counts of one block: the reverse-mode derivative of the way up.
+
+A derivative with respect to a log table is a posterior mass. Each tree's weight is poured in at its
+root and divided on the way down, and a shared chain adds up what its uses send it.
+"""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxtree.inference.arithmetic import (
+    FEW_STATES,
+    Logs,
+    Message,
+    Parts,
+    Product,
+    reciprocal,
+    shares,
+)
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.slots import compute_once, gather, scatter_add, slots_at
+from jaxtree.inference.sweep import Frame, Step, Sweep, Tape
+from jaxtree.trees.schedule import Block
+
+
+class _Flow(NamedTuple):
+    counts: Potentials
+    on_chains: Float[Array, "slots states"]
+    """The mass that each chain has received, by the parent's state."""
+    recent: Parts
+    """The derivative for the matrix within this stretch: one long sum would drift in float32."""
+    on_step: Float[Array, "states lanes"]
+    """The part of `on_chains` for the coming step."""
+    on_message: Message
+    own: Float[Array, "states lanes"]
+    """With `on_message`, what the step just visited passes to the younger siblings."""
+    ring: Float[Array, "2 states lanes"]
+
+
+def add_counts(
+    sweep: Sweep,
+    tape: Tape,
+    weights: Float[Array, " trees"],
+    counts: Potentials,
+    tree_of_code: Int[Array, " codes"] | None,
+) -> Potentials:
+    """Add a block's counts. With `tree_of_code`, `counts.matrix` has a leading axis of trees.
+
+    `counts.evidence` may hold several copies of the table, end to end, to be summed afterwards.
+    """
+    arithmetic, lanes, states = sweep.arithmetic, sweep.lanes, sweep.states
+    codes = len(sweep.potentials.evidence)
+    pull_back = partial(arithmetic.pull_back, sweep.matrix, sweep.matrix.swapaxes(1, 2))
+
+    def pour(flow: _Flow, slots: Block, turn: Array, posterior: Array) -> _Flow:
+        row = slots.code + turn % (len(counts.evidence) // codes) * codes
+        evidence = scatter_add(flow.counts.evidence, row, posterior)
+        on_chains = scatter_add(flow.on_chains, slots.children, posterior)
+        return flow._replace(counts=flow.counts._replace(evidence=evidence), on_chains=on_chains)
+
+    def on_step(flow: _Flow, step: Step) -> _Flow:
+        # Read after the scatter and carried: reading first would make XLA copy the whole buffer.
+        return flow._replace(
+            on_step=lax.dynamic_slice_in_dim(flow.on_chains, step * lanes, lanes).T
+        )
+
+    def at_roots(slots: Block, joint: Array, common: Array, flow: _Flow) -> _Flow:
+        weight = jnp.where(slots.tree < 0, 0, gather(weights, jnp.maximum(slots.tree, 0)))
+        posterior = weight[:, None] * shares(joint, axis=1)
+        flow = pour(flow, slots, jnp.asarray(slots.tree)[0] // lanes, posterior)
+        return flow._replace(counts=flow.counts._replace(root=flow.counts.root + posterior.sum(0)))
+
+    def keep(frame: Frame) -> tuple[Array, Message, Product]:
+        return frame.own, frame.message, reciprocal(frame.product[:, sweep.siblings :])
+
+    def retreat(step: Step, kept: tuple[Array, Message, Product], flow: _Flow) -> _Flow:
+        (own, message, inverse), slots = kept, slots_at(sweep.block, step)
+        slope = _slope(sweep, flow, inverse, slots_at(sweep.block, step + 1))
+        on_matrix, on_message = pull_back(message, slope)
+        if tree_of_code is None:
+            flow = flow._replace(recent=flow.recent + on_matrix)
+        else:
+            terms = jnp.moveaxis(Logs.spread(sweep.matrix, message, slope), 3, 0)
+            each = scatter_add(flow.counts.matrix, gather(tree_of_code, slots.code), terms)
+            flow = flow._replace(counts=flow.counts._replace(matrix=each))
+        joint = arithmetic.chain_rule(on_message, message)
+        posterior = reduce(jnp.add, joint) if len(joint) <= FEW_STATES else joint.sum(0)
+        ring, posterior = compute_once(flow.ring, step, posterior)
+        flow = pour(flow, slots, step, posterior.T)
+        return on_step(flow._replace(on_message=on_message, own=own, ring=ring), step - 1)
+
+    def settle(flow: _Flow) -> _Flow:
+        if tree_of_code is not None:
+            return flow
+        matrix = flow.counts.matrix + arithmetic.chain_rule(flow.recent.sum(3), sweep.matrix)
+        return flow._replace(counts=flow.counts._replace(matrix=matrix), recent=start.recent)
+
+    message, product = (sweep.zeros(sweep.parents, rows, lanes) for rows in (states, sweep.rows))
+    start = _Flow(
+        counts,
+        on_chains=sweep.zeros(sweep.steps * lanes, states),
+        recent=sweep.zeros(*jax.eval_shape(pull_back, message, product)[0].shape),
+        on_step=sweep.zeros(states, lanes),
+        on_message=message,
+        own=sweep.zeros(states, lanes),
+        ring=sweep.zeros(2, states, lanes),
+    )
+    flow = on_step(sweep.over_roots(tape, at_roots, start), sweep.block.first_root_step - 1)
+    return sweep.down(tape, keep, retreat, flow, settle).counts
+
+
+def _slope(sweep: Sweep, flow: _Flow, inverse: Product, elders: Block) -> Product:
+    """The derivative for a step's product: through the elder sibling, or else the parent."""
+    chain_rule, siblings = sweep.arithmetic.chain_rule, sweep.siblings
+    from_elder = jnp.where(elders.has_younger, chain_rule(flow.on_message, flow.own[None]), 0)
+    if siblings == 1:
+        from_elder = from_elder.sum(1, keepdims=True)
+    from_parent = flow.on_step.reshape(sweep.parents, -1, sweep.lanes)
+    if sweep.parents == 1:
+        parts = chain_rule(from_elder, inverse[:, :1]), chain_rule(from_parent, inverse)
+        return jnp.concatenate(parts, axis=1)
+    # Padding with the eldest child's row is faster than concatenating.
+    is_sibling_row = jnp.arange(sweep.rows)[None, :, None] < siblings
+    padded = jnp.pad(from_elder, ((0, 0), (0, 1), (0, 0)))
+    return chain_rule(jnp.where(is_sibling_row, padded, from_parent), inverse)

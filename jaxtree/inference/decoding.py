@@ -1,0 +1,82 @@
+"""Choosing a value for every node from the roots down, on the unshared schedule."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxtree.inference.arithmetic import Arithmetic, Logs, Maxima, Message
+from jaxtree.inference.blocks import Share, fold_blocks, run
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.slots import gather, read, scatter
+from jaxtree.inference.sweep import Step, Sweep
+from jaxtree.trees.schedule import Block, Schedule
+
+PerNode = Int[Array, " nodes"]
+Decoded = tuple[PerNode, Float[Array, " trees"]]
+
+
+def decode(
+    potentials: Potentials,
+    unshared: Schedule,
+    parents: PerNode,
+    elders: PerNode,
+    noise: Float[Array, "nodes states"] | None,
+) -> Decoded:
+    """The best states and their scores; or, given Gumbel `noise`, a draw and the likelihoods."""
+    arithmetic = Maxima if noise is None else Logs
+    arguments = potentials, unshared, parents, elders, noise
+    return run(_decode_blocks, arithmetic, *arguments, allow_scaled=noise is not None)
+
+
+def _decode_blocks(
+    arithmetic: Arithmetic,
+    potentials: Potentials,
+    schedule: Schedule,
+    share: Share,
+    parents: PerNode,
+    elders: PerNode,
+    noise: Float[Array, "nodes states"] | None,
+) -> Decoded:
+    def choose(states: PerNode, nodes: Array, logits: Float[Array, "lanes states"]) -> PerNode:
+        perturbed = logits if noise is None else logits + gather(noise, nodes)
+        return scatter(states, nodes, perturbed.argmax(1).astype(jnp.int32))
+
+    def visit(block: Block, result: Decoded) -> Decoded:
+        def at_roots(slots: Block, joint: Array, common: Array, states: PerNode) -> PerNode:
+            return choose(states, jnp.asarray(slots.code), joint)
+
+        def below(step: Step, message: Message, states: PerNode) -> PerNode:
+            nodes = read(block.code, step)
+            elder = jnp.where(elders[nodes] < 0, -1, states[elders[nodes]])
+            parent, row = potentials.row(states[parents[nodes]], elder)
+            rest = arithmetic.to_log(message[parent, :, jnp.arange(sweep.lanes)])
+            return choose(states, nodes, potentials.matrix[parent, row] + rest)
+
+        sweep = Sweep(arithmetic, potentials, block)
+        tape = sweep.up()
+        states = sweep.over_roots(tape, at_roots, result[0])
+        states = sweep.down(tape, lambda frame: frame.message, below, states)
+        return states, sweep.enter_scores(tape, result[1])
+
+    start = jnp.zeros_like(parents), jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
+    states, scores = fold_blocks(visit, schedule, share, start)
+    return states.at[-1].set(0), scores
+
+
+def hand_down(
+    unshared: Schedule, parents: PerNode, choose: Callable[[Array, Array], Array]
+) -> PerNode:
+    """Give each node the value `choose(node, its parent's value)`, where a root's parent has -1."""
+
+    def visit(block: Block, values: PerNode) -> PerNode:
+        def body(done: Step, values: PerNode) -> PerNode:
+            nodes = read(block.code, block.end_step - 1 - done)
+            above = jnp.where(parents[nodes] < 0, -1, values[parents[nodes]])
+            return scatter(values, nodes, choose(nodes, above))
+
+        return lax.fori_loop(jnp.int32(0), block.end_step, body, values)
+
+    everything = jnp.stack([jnp.int32(0), jnp.asarray(unshared.num_blocks)])
+    return fold_blocks(visit, unshared, everything, jnp.zeros_like(parents))

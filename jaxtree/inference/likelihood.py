@@ -1,0 +1,111 @@
+"""Log-likelihoods of all the trees in a schedule, their gradients, and how JAX differentiates both."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxtree.inference.arithmetic import Arithmetic, Logs
+from jaxtree.inference.blocks import Share, fold_blocks, is_traced, run
+from jaxtree.inference.counts import add_counts
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.sweep import Sweep
+from jaxtree.trees.schedule import Block, Schedule
+
+PerTree = Float[Array, " trees"]
+
+
+def score(potentials: Potentials, schedule: Schedule) -> PerTree:
+    """The log of each tree's sum over all states."""
+    return (_score if is_traced(potentials) else _score.fun)(potentials, schedule)
+
+
+def count(
+    potentials: Potentials, schedule: Schedule, weights: PerTree
+) -> tuple[PerTree, Potentials]:
+    """The scores, and the gradient of their weighted sum, which is the expected counts."""
+    return (_count if is_traced(potentials, weights) else _count.fun)(potentials, schedule, weights)
+
+
+def count_each_tree(
+    potentials: Potentials, unshared: Schedule, weights: PerTree, tree_index: Int[Array, " nodes"]
+) -> Potentials:
+    """As `count`, with a leading axis of trees on the counts of `matrix`."""
+    return run(_count_blocks, Logs, potentials, unshared, weights, tree_index, allow_scaled=False)[
+        1
+    ]
+
+
+def _score_blocks(
+    arithmetic: Arithmetic, potentials: Potentials, schedule: Schedule, share: Share
+) -> PerTree:
+    def visit(block: Block, scores: PerTree) -> PerTree:
+        sweep = Sweep(arithmetic, potentials, block)
+        return sweep.enter_scores(sweep.up(), scores)
+
+    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
+    return fold_blocks(visit, schedule, share, start)[schedule.twin]
+
+
+def _count_blocks(
+    arithmetic: Arithmetic,
+    potentials: Potentials,
+    schedule: Schedule,
+    share: Share,
+    weights: PerTree,
+    tree_index: Int[Array, " nodes"] | None = None,
+) -> tuple[PerTree, Potentials]:
+    zeros = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
+    pooled = zeros.at[schedule.twin].add(weights.astype(zeros.dtype))
+
+    def visit(block: Block, result: tuple[PerTree, Potentials]) -> tuple[PerTree, Potentials]:
+        sweep = Sweep(arithmetic, potentials, block)
+        tape = sweep.up()
+        counts = add_counts(sweep, tape, pooled, result[1], tree_index)
+        return sweep.enter_scores(tape, result[0]), counts
+
+    # Steps take turns among copies of the evidence counts: one long sum would drift in float32.
+    codes, states = potentials.evidence.shape
+    copies = min(max(jnp.size(schedule.blocks.code) // (8 * codes), 1), 512)
+    each = () if tree_index is None else zeros.shape
+    shapes = (states,), (*each, *potentials.matrix.shape), (copies * codes, states)
+    empty = Potentials(*(jnp.zeros(shape, zeros.dtype) for shape in shapes))
+    scores, counts = fold_blocks(visit, schedule, share, (zeros, empty))
+    evidence = counts.evidence.reshape(copies, codes, states).sum(0)
+    return scores[schedule.twin], counts._replace(evidence=evidence)
+
+
+@jax.custom_vjp
+def _score(potentials: Potentials, schedule: Schedule) -> PerTree:
+    return run(_score_blocks, Logs, potentials, schedule)
+
+
+@jax.custom_vjp
+def _count(
+    potentials: Potentials, schedule: Schedule, weights: PerTree
+) -> tuple[PerTree, Potentials]:
+    return run(_count_blocks, Logs, potentials, schedule, weights)
+
+
+def _score_backward(inputs: tuple[Potentials, Schedule], weights: PerTree) -> tuple[Any, None]:
+    # Going up again, block by block, keeps the memory to one block's tape.
+    return _count.fun(*inputs, weights)[1], None
+
+
+def _count_backward(
+    inputs: tuple[Potentials, Schedule, PerTree], cotangents: tuple[PerTree, Potentials]
+) -> tuple[Potentials, None, PerTree]:
+    # A Hessian is symmetric, so its transpose is the forward derivative, which stores nothing.
+    potentials, schedule, weights = inputs
+    on_scores, on_counts = cotangents
+    _, (on_weights, on_potentials) = jax.jvp(
+        lambda potentials, weights: _count.fun(potentials, schedule, weights),
+        (potentials, weights),
+        (on_counts, on_scores),
+    )
+    return on_potentials, None, on_weights
+
+
+_score.defvjp(lambda *inputs: (_score.fun(*inputs), inputs), _score_backward)
+_count.defvjp(lambda *inputs: (_count.fun(*inputs), inputs), _count_backward)

@@ -1,0 +1,44 @@
+"""Reading and writing the buffers of a pass in ways that XLA does in place.
+
+Indices come from a schedule, where they have been checked, so none of these checks again.
+"""
+
+import jax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int
+
+from jaxtree.trees.schedule import Block
+
+
+def read(buffer: ArrayLike, step: ArrayLike) -> Array:
+    return lax.dynamic_index_in_dim(buffer, step, 0, False, allow_negative_indices=False)  # type: ignore[arg-type]
+
+
+def write(buffer: Array, step: ArrayLike, values: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(buffer, values, step, 0, allow_negative_indices=False)
+
+
+def compute_once(ring: Array, step: Array, values: Array) -> tuple[Array, Array]:
+    """Pass `values` through a carried buffer of two entries, and return both.
+
+    XLA would otherwise fuse a transposition into its neighbours, which then cannot use vectors.
+    """
+    ring = write(ring, step & 1, values)
+    return ring, read(ring, step & 1)
+
+
+def gather(rows: Array, index: Int[ArrayLike, " lanes"]) -> Array:
+    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def scatter_add(rows: Array, index: Int[ArrayLike, " lanes"], values: Array) -> Array:
+    return rows.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def scatter(rows: Array, index: Int[ArrayLike, " lanes"], values: Array) -> Array:
+    return rows.at[index].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def slots_at(block: Block, step: ArrayLike) -> Block:
+    """One step of a block: a slot for each lane."""
+    return jax.tree.map(lambda array: read(array, step) if array.ndim else array, block)

@@ -1,0 +1,193 @@
+"""The recursion over one block: up from the leaves, and the way back down from the roots."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxtree.inference.arithmetic import Arithmetic, Message, Product, finite_max
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.slots import compute_once, gather, read, slots_at, write
+from jaxtree.trees.schedule import Block
+
+Carry = TypeVar("Carry")
+Step = Int[Array, ""]
+
+
+class Tape(NamedTuple):
+    """What the way up leaves behind."""
+
+    chains: Float[Array, "steps lanes states+1"]
+    """The log-probability of a slot's node, its younger siblings and all under them, given the
+    parent's state. The last entry is common to all states, kept apart so as not to round them."""
+    checkpoints: Float[Array, "stretches parents rows lanes"]
+    """The product that each stretch of steps starts from."""
+
+
+class Frame(NamedTuple):
+    """The sibling step of one node a lane. `own`, `younger` and `message` are rescaled."""
+
+    own: Float[Array, "states lanes"]
+    """The node's subtree, given its state."""
+    younger: Product
+    """Its younger siblings' subtrees, given the parent's state and its own."""
+    message: Message
+    """Both together."""
+    product: Product
+    """The message times the matrix."""
+    top: Float[Array, " lanes"]
+    common: Float[Array, " lanes"]
+    """With `top`, the log of what was divided out of `own`."""
+
+
+class Sweep:
+    """The passes over a block, in one arithmetic."""
+
+    def __init__(self, arithmetic: Arithmetic, potentials: Potentials, block: Block) -> None:
+        self.arithmetic, self.potentials, self.block = arithmetic, potentials, block
+        self.matrix = arithmetic.from_log(potentials.matrix)
+        self.parents, self.rows, self.states = self.matrix.shape
+        self.siblings = potentials.num_sibling_rows
+        self.steps, self.lanes = jnp.shape(block.code)
+        self._stretch = min(max(2048 // self.lanes, 16), 256, self.steps)
+        self._num_stretches = (block.first_root_step + self._stretch - 2) // self._stretch
+        self._evidence = jnp.pad(potentials.evidence, ((0, 0), (0, 1)))
+
+    def zeros(self, *shape: int) -> Array:
+        return jnp.zeros(shape, self.matrix.dtype)
+
+    def up(self) -> Tape:
+        """Compute every chain, children first."""
+
+        def advance(step: Step, carry: tuple) -> tuple:
+            chains, ring, product, scale, common = carry
+            has_younger = read(self.block.has_younger, step)
+            ring, frame = self._frame(chains, step, ring, product)
+            as_eldest = self.arithmetic.to_log(frame.product[:, self.siblings :])
+
+            # What the common part loses to rounding goes into the rest, so long sums stay exact.
+            common, lost = _add_exactly(jnp.where(has_younger, common, 0), frame.common)
+            scale = jnp.where(has_younger, scale, 0)
+            chain = (scale[:, None] + as_eldest).reshape(self.states, self.lanes)
+            peak = finite_max(chain, axis=0)[0]
+            common, more = _add_exactly(common, frame.top)
+            common, most = _add_exactly(common, peak)
+            shift = (lost + more + most - peak)[None]
+            scale = scale + self.arithmetic.log_scale(frame.product, as_eldest[:, 0]) + shift
+
+            chains = _write_columns(chains, step, 0, chain + shift)
+            chains = _write_columns(chains, step, self.states, common[None])
+            return chains, ring, frame.product, scale, common
+
+        def stretch(index: Step, carry: tuple) -> tuple:
+            checkpoints = write(carry[0], index, carry[3])
+            return checkpoints, *lax.fori_loop(*self._bounds(index), advance, carry[1:])
+
+        start = (
+            self.zeros(self.steps // self._stretch + 1, self.parents, self.rows, self.lanes),
+            self.zeros(self.steps, self.lanes, self.states + 1),
+            self.zeros(2, self.states + 1, self.lanes),
+            self.zeros(self.parents, self.rows, self.lanes),
+            self.zeros(self.parents, self.lanes),
+            self.zeros(self.lanes),
+        )
+        checkpoints, chains, *_ = lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, start)
+        return Tape(chains, checkpoints)
+
+    def over_roots(
+        self, tape: Tape, visit: Callable[[Block, Array, Array, Carry], Carry], start: Carry
+    ) -> Carry:
+        """Call `visit(slots, joint, common, carry)` on each step of roots.
+
+        `joint[lane, state] + common[lane]` is the log-probability of a tree and its root's state.
+        """
+
+        def body(step: Step, carry: Carry) -> Carry:
+            slots = slots_at(self.block, step)
+            subtree = self._subtree(tape.chains, slots)
+            return visit(slots, subtree[:, :-1] + self.potentials.root[None], subtree[:, -1], carry)
+
+        return lax.fori_loop(self.block.first_root_step, self.block.end_step, body, start)
+
+    def enter_scores(self, tape: Tape, scores: Float[Array, " trees"]) -> Float[Array, " trees"]:
+        """Write the log-probabilities of this block's trees into `scores`."""
+
+        def visit(slots: Block, joint: Array, common: Array, scores: Array) -> Array:
+            values = self.arithmetic.log_total(joint, axis=1) + common
+            return scores.at[slots.tree].set(values, mode="drop", wrap_negative_indices=False)
+
+        return self.over_roots(tape, visit, scores)
+
+    def down(
+        self,
+        tape: Tape,
+        keep: Callable[[Frame], Any],
+        visit: Callable[[Step, Any, Carry], Carry],
+        start: Carry,
+        settle: Callable[[Carry], Carry] = lambda carry: carry,
+    ) -> Carry:
+        """Call `visit(step, keep(frame), carry)` on the steps below the roots, last to first.
+
+        Each stretch of steps is replayed from its checkpoint just before it is visited, so S × S
+        numbers are held for a stretch and not for every node. `settle` follows each stretch.
+        """
+        ring = self.zeros(2, self.states + 1, self.lanes)
+        _, frame = jax.eval_shape(self._frame, tape.chains, jnp.int32(0), ring, tape.checkpoints[0])
+        kept = jax.tree.map(
+            lambda a: self.zeros(self._stretch, *a.shape), jax.eval_shape(keep, frame)
+        )
+
+        def stretch(done: Step, carry: tuple[Any, Carry]) -> tuple[Any, Carry]:
+            index = self._num_stretches - 1 - done
+            first, stop = self._bounds(index)
+
+            def replay(step: Step, state: tuple) -> tuple:
+                ring, frame = self._frame(tape.chains, step, *state[1:])
+                kept = jax.tree.map(
+                    lambda a, new: write(a, step - first, new), state[0], keep(frame)
+                )
+                return kept, ring, frame.product
+
+            def retreat(back: Step, carry: Carry) -> Carry:
+                step = stop - 1 - back
+                return visit(step, jax.tree.map(lambda a: read(a, step - first), kept), carry)
+
+            checkpoint = read(tape.checkpoints, index)
+            kept = lax.fori_loop(first, stop, replay, (carry[0], ring, checkpoint))[0]
+            return kept, settle(lax.fori_loop(jnp.int32(0), stop - first, retreat, carry[1]))
+
+        return lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, (kept, start))[1]
+
+    def _bounds(self, stretch: Step) -> tuple[Step, Step]:
+        first = stretch * self._stretch + 1
+        return first, jnp.minimum(first + self._stretch, self.block.first_root_step)
+
+    def _subtree(self, chains: Array, slots: Block) -> Float[Array, "lanes states+1"]:
+        below = gather(chains.reshape(-1, self.states + 1), slots.children)
+        return gather(self._evidence, slots.code) + below
+
+    def _frame(self, chains: Array, step: Step, ring: Array, last: Product) -> tuple[Array, Frame]:
+        slots, arithmetic = slots_at(self.block, step), self.arithmetic
+        ring, subtree = compute_once(ring, step, self._subtree(chains, slots).T)
+        top = finite_max(subtree[:-1], axis=0)
+        own = arithmetic.from_log(subtree[:-1] - top)
+        younger = arithmetic.rescale(last, self.siblings)
+        younger = jnp.where(slots.has_younger, younger, arithmetic.one)
+        message = arithmetic.times(own[None], younger)
+        product = arithmetic.multiply(self.matrix, message)
+        return ring, Frame(own, younger, message, product, top[0], subtree[-1])
+
+
+def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what the rounding lost (Knuth's two-sum)."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def _write_columns(chains: Array, step: Step, column: int, values: Array) -> Array:
+    corner = (step, jnp.int32(0), jnp.int32(column))
+    return lax.dynamic_update_slice(chains, values.T[None], corner, allow_negative_indices=False)

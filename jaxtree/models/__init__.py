@@ -1,0 +1,1 @@
+"""Models: tables of probabilities, and what they mean."""

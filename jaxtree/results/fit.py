@@ -1,0 +1,40 @@
+"""The result of a point estimate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxtree.models.model import Model
+
+CONVERGED = "converged"
+OUT_OF_STEPS = "reached max_iter"
+FELL = "the objective fell"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model, and how the fit went.
+
+    Attributes:
+        model: The best model over all the restarts.
+        history: Its objective at the start and after each step; the last entry is `model`'s own.
+            The objective is the weighted log-likelihood plus `(prior - 1) * log(entry)` over all
+            the entries that were fitted.
+        stop_reason: "converged", "reached max_iter" or "the objective fell".
+        restart_objectives: The final objective of every restart.
+    """
+
+    model: Model
+    history: Float[np.ndarray, " steps"]
+    stop_reason: str
+    restart_objectives: Float[np.ndarray, " restarts"]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the objective had stopped rising."""
+        return self.stop_reason == CONVERGED
+
+    def __repr__(self) -> str:
+        outcome = f"{self.stop_reason} after {len(self.history) - 1} steps"
+        return f"Fit({self.model!r}, objective {self.history[-1]:.6g}, {outcome})"

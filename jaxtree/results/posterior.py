@@ -1,0 +1,133 @@
+"""The result of a Bayesian fit: draws of a model, and what follows from them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from scipy.special import logsumexp
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.extras import optional
+from jaxtree.inference.blocks import is_traced
+from jaxtree.models.model import Model
+from jaxtree.models.query import Query, Trees
+from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """A posterior over the tables of a model.
+
+    Attributes:
+        model: The best draw of a sampler, or the mean of a variational fit.
+        draws: A model whose tables have a leading axis of draws, chain after chain. States are
+            numbered as in `model`, so that the tables can be summarised entry by entry.
+        num_chains: How many chains the draws come from.
+        history: A variational fit's bound at each step.
+        elbo: A variational fit's final lower bound on the log evidence.
+        diverging: For NUTS, whether each draw's trajectory diverged.
+    """
+
+    model: Model
+    draws: Model
+    num_chains: int = 1
+    history: Float[np.ndarray, " steps"] | None = None
+    elbo: float | None = None
+    diverging: Bool[np.ndarray, " draws"] | None = None
+    fitted_to: Trees | Float[np.ndarray, "draws trees"] | None = field(default=None)
+    """The training trees, or in their place the `log_likelihood` of each."""
+
+    @property
+    def num_draws(self) -> int:
+        """The number of draws in all the chains."""
+        return len(jax.tree.leaves(self.draws)[0])
+
+    @property
+    def log_likelihood(self) -> Float[np.ndarray, "draws trees"] | None:
+        """The log-probability of each training tree under each draw, without weights."""
+        if not isinstance(self.fitted_to, np.ndarray | None):
+            scores = np.asarray(self.draw_log_probs(self.fitted_to))
+            real = np.asarray(getattr(self.fitted_to, "tree_mask", np.ones(scores.shape[1], bool)))
+            object.__setattr__(self, "fitted_to", scores[:, real])
+        return self.fitted_to  # type: ignore[return-value]
+
+    def draw_log_probs(self, trees: Trees, **options: Any) -> Float[Array, "draws trees"]:
+        """The log-probability of each tree under each draw. `log_emissions=` is passed on."""
+        extra = options.pop("log_emissions", None)
+        query = Query(self.model, trees, extra, shared=extra is None, **options)
+        score = self.model.family.score
+        return self._stack(lambda log: query.per_tree(score(log, query.batch, query.extra)), query)
+
+    def log_prob(self, trees: Trees, **options: Any) -> Float[Array, " trees"]:
+        """The posterior predictive log-probability of each tree."""
+        scores = self.draw_log_probs(trees, **options)
+        if is_traced(scores):
+            return jax.nn.logsumexp(scores, axis=0, b=1 / self.num_draws)
+        return jax.device_put(logsumexp(np.asarray(scores), axis=0, b=1 / self.num_draws))
+
+    def log_prob_interval(self, trees: Trees, mass: float = 0.9) -> Float[np.ndarray, "2 trees"]:
+        """The ends of a central credible interval for each tree's log-probability."""
+        return _interval(self.draw_log_probs(trees), mass)
+
+    def posterior(self, trees: Trees) -> Float[Array, "nodes states"]:
+        """The distribution of each node's state, averaged over the draws."""
+        query = Query(self.model, trees, shared=False)
+        return sum(map(self._node_posterior(query), self._each())) / self.num_draws  # type: ignore[return-value]
+
+    def posterior_interval(
+        self, trees: Trees, mass: float = 0.9
+    ) -> Float[np.ndarray, "2 nodes states"]:
+        """The ends of a central credible interval for the probability of each node's each state."""
+        query = Query(self.model, trees, shared=False)
+        return _interval(self._stack(self._node_posterior(query), query), mass)
+
+    def to_arviz(self) -> Any:
+        """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree."""
+        arviz = optional("arviz", "arviz")
+
+        def by_chain(values: Any) -> np.ndarray:
+            return np.asarray(values).reshape(self.num_chains, -1, *values.shape[1:])
+
+        tables = {k: table for k, table in self.draws.tables._asdict().items() if table is not None}
+        groups = {"posterior": {name: by_chain(table) for name, table in tables.items()}}
+        if (scores := self.log_likelihood) is not None:
+            groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
+        if self.diverging is not None:
+            groups["sample_stats"] = {"diverging": by_chain(self.diverging)}
+        dims = {name: list(self.model.axes[name].names) for name in tables} | {"trees": ["tree"]}
+        labels = {"coords": dict.fromkeys(LABEL_AXES, [*self.model.vocabulary]), "dims": dims}  # noqa: RUF024
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups, **labels)
+        return arviz.from_dict(groups, **labels)
+
+    def __repr__(self) -> str:
+        bound = "" if self.elbo is None else f", elbo {self.elbo:.6g}"
+        return (
+            f"Posterior({self.model!r}, {self.num_draws} draws in {self.num_chains} chains{bound})"
+        )
+
+    def _node_posterior(self, query: Query) -> Callable[[Tables], Array]:
+        posterior, weights = self.model.family.posterior, query.weights()
+        return lambda log: query.per_node(posterior(log, query.batch, weights, None))
+
+    def _each(self) -> Iterator[Tables]:
+        tables = jax.tree.map(np.asarray, self.draws.tables)
+        for index in range(self.num_draws):
+            yield log_tables(jax.tree.map(lambda table, i=index: table[i], tables))
+
+    def _stack(self, function: Callable[[Tables], Array], query: Query) -> Array:
+        if is_traced(query.batch, query.extra, log_tables(self.model.tables)):
+            return jax.lax.map(function, log_tables(self.draws.tables))
+        return jax.device_put(np.stack([function(log) for log in self._each()]))
+
+
+def _interval(draws: Array, mass: float) -> np.ndarray:
+    if not 0 < mass < 1:
+        raise JaxtreeError(f"mass must lie between 0 and 1, not {mass}")
+    # Not interpolated, since a draw may find a tree impossible.
+    return np.quantile(
+        np.asarray(draws), [(1 - mass) / 2, (1 + mass) / 2], axis=0, method="nearest"
+    )

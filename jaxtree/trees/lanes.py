@@ -1,0 +1,99 @@
+"""Laying the chains of one block on a grid of steps and lanes, children before parents.
+
+Chains are joined into jobs, which run from start to end on one lane, and jobs into levels, which
+run one after another:
+
+1. A chain that occurs more than once is a job of its own, on the level of its height.
+2. Each small subtree of the remaining chains is one job. All of these share a level, so a lane
+   takes up the next subtree as soon as it is free, however deep or wide its neighbours are.
+3. What is left, the tops of large trees, goes by height again.
+4. The roots, which need no sibling step, come last.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxtree.trees.chains import Chains, PerChain
+
+PerJob = Int[np.ndarray, " jobs"]
+
+
+class Jobs(NamedTuple):
+    """The chains of a block, grouped. Jobs are sorted by level, and the longest first."""
+
+    chains: PerChain
+    job: PerChain
+    delay: PerChain
+    """How many steps after the start of its job each chain starts."""
+    level: PerJob
+    length: PerJob
+    level_start: Int[np.ndarray, " levels"]
+    """The first job of each level."""
+
+    def fewest_steps(self, width: int) -> Int[np.ndarray, " levels"]:
+        """The steps that each level would take if its jobs filled `width` lanes evenly."""
+        total = np.add.reduceat(self.length, self.level_start)
+        return np.maximum(self.length[self.level_start], -(-total // width))
+
+
+def make_jobs(
+    chains: Chains, distinct: PerChain, repeated: Bool[np.ndarray, " chains"], small: int
+) -> Jobs:
+    """Group the `distinct` chains of a block, given in preorder. A `small` span is one job."""
+    above, large = chains.above[distinct], chains.span[distinct] > small
+    joined = ~repeated & ~large & (above >= 0)
+    begins_job = ~joined | (chains.above[above] < 0) | (chains.span[above] > small)
+
+    height = chains.height[distinct]
+    stage = np.where(repeated, height, len(chains.height) + height * large)
+    stage[above < 0] = 2 * len(chains.height) + 1
+
+    # The chains of a subtree are adjacent once the others are set aside; backwards, they come
+    # children first.
+    order = np.append(np.flatnonzero(joined), np.flatnonzero(~joined))
+    distinct, begins_job, stage = distinct[order], begins_job[order], stage[order]
+    firsts, job = np.flatnonzero(begins_job), np.cumsum(begins_job) - 1
+    done = np.cumsum(chains.length[distinct])
+    ends = done[np.append(firsts[1:], len(done)) - 1]
+    length, stage = np.diff(ends, prepend=0), stage[firsts]
+
+    by_level = np.lexsort((-length, stage))
+    rank = np.empty_like(by_level)
+    rank[by_level] = np.arange(len(rank))
+    begins_level = np.diff(stage[by_level], prepend=-1) != 0
+    return Jobs(
+        chains=distinct,
+        job=rank[job],
+        delay=ends[job] - done,
+        level=np.cumsum(begins_level) - 1,
+        length=length[by_level],
+        level_start=np.flatnonzero(begins_level),
+    )
+
+
+def assign_slots(chains: Chains, jobs: Jobs, width: int) -> PerChain:
+    """The slot of the eldest in each of `jobs.chains`. Step 0 is left empty.
+
+    On each level the longest jobs get a lane each, and the rest are poured into the room left.
+    """
+    lane = np.arange(len(jobs.level)) - jobs.level_start[jobs.level]
+    begin = np.zeros_like(lane)
+    leads, rest = np.flatnonzero(lane < width), np.flatnonzero(lane >= width)
+    if len(rest):
+        load = np.zeros((len(jobs.level_start), width), np.int64)
+        load[jobs.level[leads], lane[leads]] = jobs.length[leads]
+        brim = np.append(0, np.cumsum(jobs.fewest_steps(width)[:, None] - load))
+        level, poured = jobs.level[rest], np.cumsum(jobs.length[rest]) - jobs.length[rest]
+        position = brim[level * width] + _since_change(level, poured)
+        cell = np.searchsorted(brim, position, side="right") - 1
+        lane[rest], begin[rest] = cell % width, load.ravel()[cell] + _since_change(cell, poured)
+    steps = np.maximum.reduceat(begin + jobs.length, jobs.level_start)
+    begin += (np.cumsum(steps) - steps)[jobs.level]
+    return (begin[jobs.job] + jobs.delay + chains.length[jobs.chains]) * width + lane[jobs.job]
+
+
+def _since_change(keys: PerJob, rising: PerJob) -> PerJob:
+    """How much `rising` has grown since the start of each run of equal keys."""
+    return rising - np.maximum.accumulate(rising * (np.diff(keys, prepend=-1) != 0))
