@@ -1,6 +1,7 @@
 """The one order of a glycan's sugars, whichever notation it came in."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from math import inf
@@ -51,11 +52,14 @@ def ordered(names: list[str], bonds: list[str], children: list[list[int]], linka
 
     nodes, parents = preorder(len(names) - 1, children.__getitem__)
     if linkages:
-        names = [
-            f"{name}({bond})" if bond else name for name, bond in zip(names, bonds, strict=True)
-        ]
+        names = with_linkages(names, bonds)
     facts: dict[str, list] = {LINKAGE: [bonds[node] for node in nodes], INPUT_INDEX: nodes}
     return Tree(parents, [names[node] for node in nodes], None, {}, facts)
+
+
+def with_linkages(names: Iterable[str], bonds: Iterable[str]) -> list[str]:
+    """Labels such as `Gal(b1-4)`."""
+    return [f"{name}({bond})" if bond else name for name, bond in zip(names, bonds, strict=True)]
 
 
 def from_edges(names: dict[str, str], edges: list[Edge], linkages: bool) -> Tree:

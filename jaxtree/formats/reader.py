@@ -9,7 +9,7 @@ from typing import Any
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import registry, sources, tables
 from jaxtree.formats.collector import Outcome
-from jaxtree.formats.records import MAX_RECORD_LENGTH, Tree, excerpt
+from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Tree, excerpt
 from jaxtree.trees.forest import Skipped
 
 Parser = Callable[[Any], list[Tree]]
@@ -117,9 +117,19 @@ class Reader:
 
     def _record(self, parser: Parser, record: str | bytes) -> list[Tree]:
         # A large XML file is a collection of small trees.
-        if len(record) > MAX_RECORD_LENGTH and "element" not in self._options:
-            raise JaxtreeError(
-                f"the record is longer than the limit of {MAX_RECORD_LENGTH:,} characters; "
-                "split it, or build so large a tree with Forest.from_arrays"
-            )
+        if len(record) > MAX_BRACKETS and "element" not in self._options:
+            _check_size(record)
         return parser(record)
+
+
+def _check_size(record: str | bytes) -> None:
+    if len(record) > MAX_RECORD_LENGTH:
+        limit = f"{MAX_RECORD_LENGTH:,} characters"
+    elif isinstance(record, str) and max(map(record.count, "([{")) > MAX_BRACKETS:
+        limit = f"{MAX_BRACKETS:,} brackets"
+    else:
+        return
+    raise JaxtreeError(
+        f"the record is past the limit of {limit}; "
+        "split it, or build so large a tree with Forest.from_arrays"
+    )

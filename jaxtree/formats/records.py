@@ -10,6 +10,9 @@ from jaxtree.trees.forest import Forest
 MAX_RECORD_LENGTH = 64_000_000
 """The most characters in one record."""
 
+MAX_BRACKETS = 5_000_000
+"""The most opening brackets in one record, which also bounds how deeply they nest."""
+
 MAX_OBJECT_NODES = 10_000_000
 """The most nodes in a tree of Python objects, which may share parts or contain itself."""
 

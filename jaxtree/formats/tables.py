@@ -36,7 +36,7 @@ def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
     else:
         separator, start, header, position = _with_header(text, separators, column)
     width = max(position + 1 for position, name in enumerate(header) if name.strip())
-    names = _distinct(header[:width])
+    names = distinct(header[:width])
     for line, row in _nonblank(text, separator):
         if line <= start or (start and row == header):
             continue
@@ -118,7 +118,7 @@ def _without_header(text: str, separators: list[str]) -> tuple[str, int, list[st
     return separators[0], 0, ["0"]
 
 
-def _distinct(header: list[str]) -> list[str]:
+def distinct(header: list[str]) -> list[str]:
     """Numbers a repeated or empty name, so that no cell is lost."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header):

@@ -94,6 +94,8 @@ def test_compressed_files(tmp_path, monkeypatch, ending, module):
 def test_a_record_past_the_limit_is_refused():
     with pytest.raises(jt.JaxtreeError, match="limit of 64,000,000 characters"):
         jt.parse(["(" * 64_000_001])
+    with pytest.raises(jt.JaxtreeError, match="limit of 5,000,000 brackets"):
+        jt.parse(["(" * 5_000_001])
 
 
 def test_standard_input(monkeypatch):
