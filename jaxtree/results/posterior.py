@@ -1,16 +1,16 @@
 """The result of a Bayesian fit: draws of a model, and what follows from them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 from scipy.special import logsumexp
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.extras import optional
 from jaxtree.inference.blocks import is_traced
 from jaxtree.models.model import Model
 from jaxtree.models.query import Query, Trees
@@ -37,7 +37,7 @@ class Posterior:
     history: Float[np.ndarray, " steps"] | None = None
     elbo: float | None = None
     diverging: Bool[np.ndarray, " draws"] | None = None
-    fitted_to: Trees | Float[np.ndarray, "draws trees"] | None = field(default=None)
+    fitted_to: Trees | Float[np.ndarray, "draws trees"] | None = None
     """The training trees, or in their place the `log_likelihood` of each."""
 
     @property
@@ -54,16 +54,15 @@ class Posterior:
             object.__setattr__(self, "fitted_to", scores[:, real])
         return self.fitted_to  # type: ignore[return-value]
 
-    def draw_log_probs(self, trees: Trees, **options: Any) -> Float[Array, "draws trees"]:
-        """The log-probability of each tree under each draw. `log_emissions=` is passed on."""
-        extra = options.pop("log_emissions", None)
-        query = Query(self.model, trees, extra, shared=extra is None, **options)
+    def draw_log_probs(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> Float[Array, "draws trees"]:
+        """The log-probability of each tree under each draw."""
+        query = Query(self.model, trees, log_emissions, shared=log_emissions is None)
         score = self.model.family.score
         return self._stack(lambda log: query.per_tree(score(log, query.batch, query.extra)), query)
 
-    def log_prob(self, trees: Trees, **options: Any) -> Float[Array, " trees"]:
+    def log_prob(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> Float[Array, " trees"]:
         """The posterior predictive log-probability of each tree."""
-        scores = self.draw_log_probs(trees, **options)
+        scores = self.draw_log_probs(trees, log_emissions=log_emissions)
         if is_traced(scores):
             return jax.nn.logsumexp(scores, axis=0, b=1 / self.num_draws)
         return jax.device_put(logsumexp(np.asarray(scores), axis=0, b=1 / self.num_draws))
@@ -86,7 +85,10 @@ class Posterior:
 
     def to_arviz(self) -> Any:
         """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree."""
-        arviz = optional("arviz", "arviz")
+        try:
+            import arviz
+        except ImportError as error:
+            raise ImportError("to_arviz needs ArviZ: pip install 'jaxtree[arviz]'") from error
 
         def by_chain(values: Any) -> np.ndarray:
             return np.asarray(values).reshape(self.num_chains, -1, *values.shape[1:])
