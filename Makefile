@@ -19,6 +19,8 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.readers
+	$(BIN)/python -m benchmarks.command_line
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv

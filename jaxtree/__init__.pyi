@@ -1,8 +1,16 @@
+from . import bayes as bayes
 from . import datasets as datasets
 from . import kernels as kernels
+from . import plot as plot
+from .bayes.conjugate import fit_gibbs as fit_gibbs
+from .bayes.conjugate import fit_vb as fit_vb
+from .bayes.gradient import fit_nuts as fit_nuts
+from .bayes.gradient import fit_svi as fit_svi
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import JaxtreeError as JaxtreeError
 from .fitting.em import fit_em as fit_em
+from .fitting.gradient import fit_map as fit_map
+from .fitting.selection import select_states as select_states
 from .formats.objects import from_objects as from_objects
 from .formats.reading import parse as parse
 from .formats.reading import read as read

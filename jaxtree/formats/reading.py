@@ -64,7 +64,7 @@ def read(
     collector, source = Collector(on_error), Path(path)
     if not os.fspath(path):
         raise JaxtreeError("the path is empty")
-    is_folder = os.path.isdir(source)  # noqa: PTH112 (Path.is_dir raises for a name too long)
+    is_folder = sources.is_folder(source)
     files = sources.files_under(source) if is_folder else [source]
     format = format or _format_of(source, files)
     reader = Reader(format, {**options, "linkages": linkages}, column, id_column, encoding)

@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import re
+import stat
 import sys
 import zlib
 from pathlib import Path
@@ -78,6 +79,14 @@ def write_text(path: Path, text: str) -> None:
     compressor = COMPRESSORS.get(path.suffix.lower())
     with atomic_write(path) as file:
         file.write(compressor.compress(data) if compressor else data)
+
+
+def is_folder(path: Path) -> bool:
+    """Whether this is a folder. It must exist."""
+    try:
+        return path != STANDARD_INPUT and stat.S_ISDIR(path.stat().st_mode)
+    except OSError as error:
+        raise JaxtreeError(f"{path}: cannot read: {error.strerror}") from None
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -122,12 +122,13 @@ def test_a_folder_is_read_in_order_and_names_its_trees(tmp_path):
     [
         ("t.txt", None, "does not tell the format"),
         ("t.txt", "json", "unknown format"),
-        ("t.txt", "sexpr", "No such file"),
+        ("other.txt", None, "No such file"),
         ("(a b)" * 200, "sexpr", "too long"),
     ],
     ids=range(4),
 )
 def test_a_wrong_name_is_explained(tmp_path, name, format, cause):
+    (tmp_path / "t.txt").write_text("(a)")
     with pytest.raises(jt.JaxtreeError, match=cause):
         jt.read(tmp_path / name, format)
 

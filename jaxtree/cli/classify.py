@@ -1,0 +1,126 @@
+"""`jaxtree classify`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jaxtree as jt
+from jaxtree.cli.inputs import Source, cells, given, reads_trees
+from jaxtree.cli.kernel import KERNELS, kernel_options
+from jaxtree.cli.output import beside_input, draw, note, plot_option, table_option, write_table
+from jaxtree.errors import JaxtreeError
+
+
+@click.command()
+@click.argument("train", type=click.Path())
+@click.argument("test", type=click.Path(), required=False)
+@click.option("--class-column", default="class", help="The column that holds the classes.")
+@click.option(
+    "--method",
+    type=click.Choice([*KERNELS, "markov"]),
+    default="subpath",
+    help="A support vector machine on this kernel, or one PSTMM a class.",
+)
+@click.option("--states", "num_states", type=int, help="markov: the number of states.")
+@click.option("--decay", type=float, help="Kernels: a fragment's weight for each node.")
+@click.option(
+    "-C", "C", type=click.FloatRange(0, min_open=True), help="Kernels: the cost of an error."
+)
+@kernel_options
+@click.option("--folds", type=click.IntRange(2), help="Without TEST: how many folds. By default 5.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@click.option("--accuracy", is_flag=True, help="Give each class's accuracy, not each tree's class.")
+@table_option
+@plot_option("each class's ROC curve")
+@reads_trees
+def classify(
+    train: str,
+    test: str | None,
+    class_column: str,
+    method: str,
+    folds: int | None,
+    seed: int,
+    accuracy: bool,
+    output: Path | None,
+    plot: Path | None,
+    source: Source,
+    **options: Any,
+) -> None:
+    """Learn classes from TRAIN, and predict those of TEST.
+
+    Without TEST, each tree of TRAIN is predicted from the other folds.
+
+    \b
+    Examples:
+      jaxtree classify train.klp test.klp -c grct -C 10
+      jaxtree classify glycans.tsv -f iupac -c glycan --class-column label --accuracy
+    """
+    import numpy as np
+
+    if test and folds:
+        raise click.UsageError("--folds is for cross-validation, without a TEST file")
+    classifier = _classifier(method, seed, given(**options))
+    known = source.read(train)
+    classes = _classes(known, class_column, train)
+    trees = source.read(test) if test else known
+    truth = _classes(trees, class_column, test or train) if accuracy or plot else None
+    splits = [(known, classes, slice(None))] if test else _folds(known, classes, folds or 5, seed)
+    names = np.unique(classes)
+    predicted, scores = np.empty(len(trees), object), np.empty((len(trees), len(names)))
+    for fold, (examples, answers, held_out) in enumerate(splits, 1):
+        note(f"fit {fold} of {len(splits)}, to {len(examples):,} trees")
+        predicted[held_out] = classifier.fit(examples, answers).predict(trees[held_out])
+        if plot:
+            values = classifier.decision_function(trees[held_out])
+            scores[held_out] = values if values.ndim == 2 else np.stack([-values, values], axis=1)
+    if truth is not None and plot:
+        # With two classes, each one's curve is the other's mirrored.
+        drawn = np.isin(names, truth) & ((len(names) > 2) | (names == names[-1]))
+        curves = dict(zip(names[drawn], scores.T[drawn], strict=True))
+        draw(jt.plot.roc(truth[:, None] == names[drawn], curves), plot)
+    if accuracy:
+        write_table(_accuracies(truth, predicted), output)
+    else:
+        write_table(beside_input(trees, {"predicted": predicted}), output)
+
+
+def _classifier(method: str, seed: int, options: dict[str, Any]) -> Any:
+    from jaxtree.sklearn import KernelClassifier, MarkovClassifier
+
+    if method == "markov":
+        if options.keys() - {"num_states"}:
+            raise click.UsageError("--method markov takes none of the kernels' options")
+        return MarkovClassifier(seed=seed, **options)
+    if "num_states" in options:
+        raise click.UsageError("--states needs --method markov")
+    return KernelClassifier(method, **options)
+
+
+def _classes(trees: "jt.Forest", column: str, path: str) -> Any:
+    classes = cells(trees, column, path)
+    if blank := [tree for tree, name in enumerate(classes) if not name]:
+        raise JaxtreeError(f"{path}: {trees.describe(blank[0])} has no class in {column!r}")
+    return classes
+
+
+def _folds(trees: "jt.Forest", classes: Any, count: int, seed: int) -> list[tuple]:
+    import numpy as np
+    from sklearn.model_selection import StratifiedKFold
+
+    names, sizes = np.unique(classes, return_counts=True)
+    if sizes.min() < count:
+        rarest = names[sizes.argmin()]
+        raise JaxtreeError(f"class {rarest!r} has {sizes.min()} trees, too few for {count} folds")
+    folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(classes, classes)
+    return [(trees[rest], classes[rest], held_out) for rest, held_out in folds]
+
+
+def _accuracies(truth: Any, predicted: Any) -> dict[str, list]:
+    correct = truth == predicted
+    groups = [(name, correct[truth == name]) for name in sorted(set(truth))] + [("(all)", correct)]
+    return {
+        "class": [name for name, _ in groups],
+        "trees": [len(group) for _, group in groups],
+        "accuracy": [f"{group.mean():.4f}" for _, group in groups],
+    }

@@ -1,0 +1,131 @@
+"""The options that say how to read trees, which every command shares."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jaxtree as jt
+from jaxtree.cli.output import Destination, warn
+from jaxtree.errors import JaxtreeError
+
+SKIPS_SHOWN = 20
+FORMATS = (
+    "sexpr, bracket, newick, xml, html, conllu, treeminer, svmlight, inex, python, iupac, kcf, "
+    "glycoct or wurcs"
+)
+_OPTIONS = [
+    click.option("-f", "--format", help=f"{FORMATS}. By default the file's ending tells."),
+    click.option(
+        "-c",
+        "--column",
+        help="A table's column of trees, conllu's column of labels, or an svmlight tree.",
+    ),
+    click.option("--no-header", is_flag=True, help="Columns are given by position, from 0."),
+    click.option("--id-column", help="The column that names the trees. By default id, if any."),
+    click.option(
+        "--where", multiple=True, metavar="COLUMN=VALUE", help="Keep only the trees with this cell."
+    ),
+    click.option(
+        "--on-error",
+        type=click.Choice(["raise", "skip"]),
+        default="raise",
+        help="Stop at a bad record, or list it and go on.",
+    ),
+    click.option("--encoding", help="The encoding of the text, if not UTF-8."),
+    click.option("--linkages", is_flag=True, help="Glycans: put bonds in the labels."),
+    click.option("--element", help="XML, HTML: make each element of this name a tree."),
+    click.option("--attributes", is_flag=True, help="XML, HTML: attributes are nodes."),
+    click.option("--text", is_flag=True, help="XML, HTML: runs of text are nodes."),
+    click.option("--functions", is_flag=True, help="Python: make each function a tree."),
+]
+
+
+@dataclass(frozen=True)
+class Source:
+    """How to read a command's files of trees."""
+
+    format: str | None
+    column: str | None
+    no_header: bool
+    id_column: str | None
+    where: tuple[str, ...]
+    on_error: str
+    encoding: str | None
+    linkages: bool
+    element: str | None
+    attributes: bool
+    text: bool
+    functions: bool
+
+    def everything(self, path: str) -> "jt.Forest":
+        """The trees in a file, without `where` and without warnings."""
+        options = dict(vars(self))
+        del options["where"]
+        if options.pop("no_header"):
+            if not (self.column or "").isdecimal():
+                raise click.UsageError("with --no-header, --column is a position from 0")
+            options["column"] = int(options["column"])
+        return jt.read(path, **options)
+
+    def read(self, path: str, *, allow_empty: bool = False) -> "jt.Forest":
+        """The chosen trees in a file, after reporting those that were skipped."""
+        trees = self.everything(path)
+        skipped = trees.skipped
+        for place, reason in skipped[:SKIPS_SHOWN]:
+            warn(f"skipped {place}: {reason}")
+        if len(skipped) > SKIPS_SHOWN:
+            warn(f"skipped {len(skipped):,} records in all; `jaxtree info --skipped` lists them")
+        for condition in self.where if len(trees) else ():
+            name, equals, value = condition.partition("=")
+            if not equals:
+                raise click.UsageError(f"--where takes COLUMN=VALUE, not {condition!r}")
+            trees = trees[cells(trees, name, path) == value]
+        if not len(trees) and not allow_empty:
+            raise JaxtreeError(
+                f"{path}: there are no trees{' that match --where' * bool(self.where)}"
+            )
+        return replace(trees, skipped=skipped)
+
+
+def reads_trees(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reading options, gathered into its `source` argument."""
+
+    @functools.wraps(command)
+    def gathered(**arguments: Any) -> None:
+        _refuse_overwriting(click.get_current_context())
+        source = Source(**{field.name: arguments.pop(field.name) for field in fields(Source)})
+        command(source=source, **arguments)
+
+    # Applied first, the options are listed last in the help.
+    return functools.reduce(lambda function, option: option(function), _OPTIONS[::-1], gathered)
+
+
+def cells(trees: "jt.Forest", name: str, path: str) -> Any:
+    """The column with this name, in any letter case."""
+    from jaxtree.formats import tables
+
+    names = list(trees.columns)
+    if not (found := tables.find(names, name)):
+        others = f"only {', '.join(names)}" if names else "nor any other"
+        raise JaxtreeError(f"{path}: there is no column {name!r}, {others}")
+    return trees.columns[names[found[0]]]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set, so that the library's own defaults hold for the rest."""
+    return {k: v for k, v in options.items() if v is not None and v is not False}
+
+
+def _refuse_overwriting(context: click.Context) -> None:
+    seen = set()
+    for parameter in sorted(context.command.params, key=lambda p: isinstance(p.type, Destination)):
+        value = context.params.get(parameter.name or "")
+        if value is not None and isinstance(parameter.type, click.Path):
+            path = Path(value).resolve()
+            if isinstance(parameter.type, Destination) and path in seen:
+                raise click.UsageError(f"{value} is already an input or an output of this command")
+            seen.add(path)

@@ -1,0 +1,119 @@
+"""Where results, notes and warnings go."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jaxtree as jt
+
+CLOSED_PIPE = 141
+
+
+class Destination(click.Path):
+    """A file to write. It is checked before the work starts, and is none of the inputs."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, readable=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path: Any = super().convert(value, param, ctx)
+        if str(path) in ("-", "."):
+            self.fail("give the name of a file", param, ctx)
+        if not os.access(path.parent, os.W_OK):
+            self.fail(f"the folder {path.parent} is missing or cannot be written", param, ctx)
+        return path
+
+
+def _check_picture(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
+    if path is not None:
+        jt.plot.figures.image_format(path)
+    return path
+
+
+def plot_option(what: str) -> Any:
+    """The `--plot` option of a command that can draw `what`."""
+    description = f"Draw {what} in this .png, .svg or .pdf file."
+    return click.option("--plot", type=Destination(), callback=_check_picture, help=description)
+
+
+table_option = click.option(
+    "-o", "--output", type=Destination(), help="Write the table to this .tsv or .csv file."
+)
+
+
+def write_table(columns: Mapping[str, Iterable[Any]], path: Path | None = None) -> None:
+    """Write columns as TSV to standard output, or to a file."""
+    from jaxtree.formats import sources, tables
+
+    if path is None:
+        write_text(tables.to_text(columns))
+    else:
+        text = tables.to_text(columns, tables.SEPARATORS.get(sources.ending(path), "\t"))
+        with saving():
+            sources.write_text(path, text)
+
+
+def beside_input(trees: "jt.Forest", columns: dict[str, Any]) -> dict[str, Any]:
+    """Each tree's id, then these columns, then those that came with the trees."""
+    from jaxtree.formats import tables
+
+    return tables.beside({"id": trees.ids, **columns}, trees.columns)
+
+
+def write_text(text: str) -> None:
+    """Write UTF-8 to standard output, whatever the locale."""
+    data = memoryview(text.encode(errors="backslashreplace"))
+    try:
+        # Unbuffered output may take only a part.
+        while data:
+            data = data[sys.stdout.buffer.write(data) :]
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python would flush again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise click.exceptions.Exit(CLOSED_PIPE) from None
+        raise
+
+
+def draw(figure: Any, path: Path) -> None:
+    """Save a picture."""
+    with saving():
+        jt.plot.save(figure, path)
+
+
+@contextmanager
+def saving() -> Iterator[None]:
+    """Lets Ctrl-C unwind the stack, which removes a half-written scratch file."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def on_terminal() -> bool:
+    """Whether a person is watching standard error."""
+    return sys.stderr.isatty()
+
+
+def note(message: str) -> None:
+    """Tell a person at a terminal how things are going."""
+    if on_terminal():
+        click.echo(one_line(message), err=True)
+
+
+def warn(message: object) -> None:
+    """Report something that the user must know, terminal or not."""
+    click.echo(f"jaxtree: warning: {one_line(message)}", err=True)
+
+
+def one_line(message: object) -> str:
+    """A message without line breaks or the control codes that a file's name may hold."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(str(message).split()))

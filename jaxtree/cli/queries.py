@@ -1,0 +1,175 @@
+"""`jaxtree score`, `decode` and `patterns`, which apply a fitted model to trees."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jaxtree as jt
+from jaxtree.cli.inputs import Source, reads_trees
+from jaxtree.cli.output import beside_input, draw, plot_option, table_option, warn, write_table
+from jaxtree.errors import JaxtreeError
+
+_ENDS_IN_BOND = re.compile(r"\([ab?]?[0-9?]+-[0-9?/]+\)\Z")
+
+
+@click.command()
+@click.argument("model", type=click.Path())
+@click.argument("file", type=click.Path())
+@click.option(
+    "--background",
+    type=click.Path(),
+    help="Add the log-odds against this model, which is fair to trees of all sizes.",
+)
+@table_option
+@reads_trees
+def score(
+    model: str, file: str, background: str | None, output: Path | None, source: Source
+) -> None:
+    """Give each tree's log-probability under a model.
+
+    \b
+    Examples:
+      jaxtree score n.model new.iupac
+      jaxtree score n.model new.csv -f iupac -c glycan --background pairs.model
+    """
+    import numpy as np
+
+    loaded = jt.load(model)
+    trees = _trees_for(loaded, file, source)
+    columns = {"nodes": trees.sizes, "log_prob": np.asarray(_scorer(loaded).log_prob(trees))}
+    if background:
+        columns["log_odds"] = _log_odds(columns["log_prob"], loaded, jt.load(background), trees)
+    write_table(beside_input(trees, columns), output)
+
+
+@click.command()
+@click.argument("model", type=click.Path())
+@click.argument("file", type=click.Path())
+@table_option
+@plot_option("one tree")
+@click.option("--tree", "tree_id", metavar="ID", help="The tree to draw. By default the first.")
+@click.option(
+    "--color",
+    type=click.Choice(["state", "posterior", "surprise"]),
+    help="What colours the drawn nodes. By default the state.",
+)
+@reads_trees
+def decode(
+    model: str,
+    file: str,
+    output: Path | None,
+    plot: Path | None,
+    tree_id: str | None,
+    color: str | None,
+    source: Source,
+) -> None:
+    """Give each node's state and surprise.
+
+    There is a row for each node, in preorder: its state in the most probable labelling, that
+    state's posterior probability, and minus the log-probability of its label given all the others.
+
+    \b
+    Examples:
+      jaxtree decode n.model n.iupac --plot tree.png --tree 3
+      jaxtree decode code.model src/ --functions -o nodes.tsv
+    """
+    import numpy as np
+
+    from jaxtree.formats import tables
+
+    if (tree_id or color) and not plot:
+        raise click.UsageError("--tree and --color need --plot")
+    fitted = _model_of(jt.load(model))
+    trees = _trees_for(fitted, file, source)
+    if plot:
+        drawn = trees[trees.ids == tree_id] if tree_id else trees
+        if not len(drawn):
+            raise JaxtreeError(f"{file}: no tree has the id {tree_id!r}")
+        draw(jt.plot.tree(drawn[0], fitted, color=color), plot)
+    states, log_prob = map(np.asarray, fitted.viterbi(trees))
+    nodes, starts = np.arange(trees.num_nodes), trees.offsets[trees.tree_index]
+    columns = {
+        "id": trees.ids[trees.tree_index],
+        "node": nodes - starts,
+        "parent": np.where(trees.parents < 0, -1, trees.parents - starts),
+        "label": trees.names,
+        "state": np.where(log_prob[trees.tree_index] > -np.inf, states.astype(object), ""),
+        "probability": np.asarray(fitted.posterior(trees))[nodes, states],
+        "surprise": np.asarray(fitted.surprise(trees)),
+    }
+    write_table(tables.beside(columns, trees.node_columns), output)
+
+
+@click.command()
+@click.argument("model", type=click.Path())
+@click.argument("file", type=click.Path())
+@click.option("--top", type=click.IntRange(1), default=10, help="How many patterns to list.")
+@table_option
+@plot_option("the patterns")
+@reads_trees
+def patterns(
+    model: str, file: str, top: int, output: Path | None, plot: Path | None, source: Source
+) -> None:
+    """Rank the patterns that a model finds in trees.
+
+    A pattern is written as an s-expression, with * for any label.
+
+    \b
+    Example:
+      jaxtree patterns n.model n.iupac --top 12 --plot patterns.png
+    """
+    fitted = _model_of(jt.load(model))
+    found = jt.find_patterns(fitted, _trees_for(fitted, file, source), top=top)  # type: ignore[attr-defined]
+    if plot:
+        draw(jt.plot.patterns(found), plot)
+    columns = {
+        "rank": range(1, len(found) + 1),
+        "pattern": [str(pattern) for pattern in found],
+        "support": [pattern.support for pattern in found],
+        "enrichment": [pattern.enrichment for pattern in found],
+    }
+    write_table(columns, output)
+
+
+def _model_of(loaded: Any) -> "jt.Model":
+    return getattr(loaded, "model", loaded)
+
+
+def _scorer(loaded: Any) -> Any:
+    """A posterior scores by its predictive distribution, and any other fit by its model."""
+    return loaded if hasattr(loaded, "log_prob") else loaded.model
+
+
+def _log_odds(log_prob: Any, loaded: Any, background: Any, trees: "jt.Forest") -> Any:
+    import numpy as np
+
+    if set(_model_of(loaded).vocabulary) != set(_model_of(background).vocabulary):
+        raise JaxtreeError("the model and the background must be fitted to the same labels")
+    with np.errstate(invalid="ignore"):
+        odds = log_prob - np.asarray(_scorer(background).log_prob(trees))
+    return np.where(log_prob == -np.inf, log_prob, odds)
+
+
+def _trees_for(loaded: Any, file: str, source: Source) -> "jt.Forest":
+    """Trees read as the model's were, with a warning if it has not seen their labels."""
+    import numpy as np
+
+    from jaxtree.formats import glycan
+
+    vocabulary, trees = _model_of(loaded).vocabulary, source.read(file)
+    is_plain_glycan = glycan.LINKAGE in trees.node_columns and not source.linkages
+    if is_plain_glycan and any(map(_ENDS_IN_BOND.search, vocabulary)):
+        labels = glycan.with_linkages(trees.names, trees.node_columns[glycan.LINKAGE])
+        linked = jt.Forest.from_arrays(trees.parents, labels)
+        trees = replace(trees, labels=linked.labels, vocabulary=linked.vocabulary)
+    unseen = sorted(set(trees.labels_present()) - set(vocabulary))
+    if unseen and vocabulary.has_unknown:
+        count = np.isin(trees.labels, trees.vocabulary.codes(unseen)).sum()
+        warn(
+            f"{count:,} of {trees.num_nodes:,} nodes have a label that the model has not seen, "
+            f"such as {unseen[0][:40]!r}; they score low"
+        )
+    return trees
