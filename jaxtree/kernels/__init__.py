@@ -11,6 +11,7 @@ from jaxtree.kernels.functions import (
     subtree,
 )
 from jaxtree.kernels.index import Neighbours, SubpathIndex
+from jaxtree.kernels.scores import fisher, fisher_scores
 from jaxtree.kernels.traced import GramFunction, subpath_arrays
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "Neighbours",
     "SubpathIndex",
     "diagonal",
+    "fisher",
+    "fisher_scores",
     "gram",
     "gram_function",
     "ordered_tree",

@@ -27,7 +27,7 @@ WILDCARD_LENGTH = 8
 """The longest subpath that takes wildcards, unless `max_length` says otherwise."""
 
 MAX_WILDCARD_PATTERNS = 2**12
-MAX_SUFFIXES = 2**25
+MAX_SUFFIXES = 2**24
 MAX_COUNTS = 2**28
 
 
@@ -75,7 +75,10 @@ class Paths:
         together are again the node-to-root strings of a forest.
         """
         _check_suffixes(trees.num_nodes)
-        limit = min(self.max_length or MAX_SUFFIXES, int(trees.sizes.max(initial=1)))
+        longest = int(trees.sizes.max(initial=1))
+        if longest > suffix_array.SHORT:
+            longest = int(depths(trees.parents).max()) + 1
+        limit = min(self.max_length or longest, longest)
         limits, none = np.full_like(labels, limit), np.zeros_like(labels)
         plain = Strings(trees.parents, labels, limits, none, trees.tree_index)
         if not self.mismatches:

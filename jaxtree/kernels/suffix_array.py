@@ -66,6 +66,8 @@ class Intervals(NamedTuple):
 def padded_size(nodes: int) -> int:
     """One of a few sizes above `nodes`, so that new trees rarely compile again."""
     bits = max(nodes.bit_length(), 8)
+    if bits > 20:  # Here memory matters more than compiling.
+        return (nodes | (1 << (bits - 3)) - 1) + 1
     return 1 << (bits + bits % 2 if bits < 14 else bits)
 
 
@@ -122,7 +124,8 @@ def locate(
 
         position = lax.fori_loop(jnp.int32(0), _levels(size), bisect, jnp.zeros_like(first))
         head, tail = pair_at(position)
-        return position, _doubled(new, level, 2 * position - ((head != first) | (tail != second)))
+        is_absent = ((head != first) | (tail != second)).astype(jnp.int32)
+        return position, _doubled(new, level, 2 * position - is_absent)
 
     start = jnp.zeros_like(labels), _first_labels(parents, 2 * labels, len(known.ranks))
     position, new = lax.fori_loop(jnp.int32(0), array.doublings, double, start)
@@ -164,8 +167,8 @@ def _sort_pairs(nodes: PerNode, ranks: PerNode, jumps: PerNode) -> tuple[PerNode
     if len(ranks) <= 1 << PACKED_BITS:
         # XLA sorts one array several times faster than it sorts by keys.
         with jax.enable_x64(True):
-            keys = head.astype(jnp.int64) << PACKED_BITS | tail
-            keys = lax.sort(keys << PACKED_BITS | nodes)
+            head, tail, nodes = (part.astype(jnp.int64) for part in (head, tail, nodes))
+            keys = lax.sort((head << PACKED_BITS | tail) << PACKED_BITS | nodes)
             order = (keys & ((1 << PACKED_BITS) - 1)).astype(jnp.int32)
             is_first = keys >> PACKED_BITS != jnp.roll(keys, 1) >> PACKED_BITS
     else:

@@ -13,6 +13,12 @@ from tests.kernels.reference import enumerated, forest, path, random_trees
 TREES = [*random_trees(0, labels="aabc", missing=0.1), (None, [])]
 
 
+@pytest.fixture(autouse=True)
+def strict_promotion():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
+
+
 def slope(function, decay, step=1e-6):
     return (function(decay=decay + step) - function(decay=decay - step)) / (2 * step)
 
@@ -45,6 +51,8 @@ def test_value_and_slope_in_a_traced_decay(options, split, monkeypatch):
 def test_a_concrete_decay_works_inside_jit():
     gram = jax.jit(lambda scale: scale * jt.kernels.subpath(forest(TREES), decay=0.5))(2.0)
     assert_allclose(gram, 2 * enumerated("subpath", TREES, decay=0.5))
+    index = jt.kernels.SubpathIndex(forest(TREES), decay=0.5)
+    assert_allclose(jax.jit(lambda scale: scale * index.gram(forest(TREES)))(2.0), gram)
 
 
 @pytest.mark.parametrize("options", [{}, {"normalize": True, "max_length": 2}], ids=str)
