@@ -16,6 +16,8 @@ from .formats.reading import parse as parse
 from .formats.reading import read as read
 from .formats.writing import to_strings as to_strings
 from .formats.writing import write as write
+from .mining.patterns import Pattern as Pattern
+from .mining.patterns import find_patterns as find_patterns
 from .models.markov import OTMM as OTMM
 from .models.markov import PSTMM as PSTMM
 from .models.markov import PTMM as PTMM

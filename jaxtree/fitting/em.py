@@ -55,17 +55,35 @@ def fit_em(
     )
 
     def run(restart: int, bar: tqdm) -> Run:
-        return climb(problem, problem.start(restart), max_iter, tol, accelerate, bar)
+        return _climb(problem, problem.start(restart), -1, max_iter, tol, accelerate, bar)
 
     best, ends = best_run("fit_em", run, restarts, max_iter, tol, progress)
     return Fit(problem.model(best.end), np.array(best.history), best.stop_reason, ends)
 
 
-def climb(
-    problem: Problem, start: Arrays, max_iter: int, tol: float, accelerate: bool, bar: tqdm
+def chain_start(problem: Problem, index: int, max_iter: int = 200) -> Arrays:
+    """Where a Bayesian fitter begins: the user's model, or a rough mode from a random start.
+
+    This is the mode of the logits, which exists for any prior.
+    """
+    start = problem.start(index)
+    if problem.has_start and index == 0:
+        problem.refuse_impossible({name: log_of(table) for name, table in start.items()})
+        return start
+    return _climb(problem, start, 0, max_iter, 1e-4, True, tqdm(disable=True)).end
+
+
+def _climb(
+    problem: Problem,
+    start: Arrays,
+    shift: int,
+    max_iter: int,
+    tol: float,
+    accelerate: bool,
+    bar: tqdm,
 ) -> Run:
-    """EM from one start. The run ends with normalised tables."""
-    pseudo_counts = {name: np.maximum(c - 1, 0) for name, c in problem.concentration.items()}
+    """EM from one start, with the prior plus `shift` as pseudo-counts. It ends with tables."""
+    pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
 
     def update(masses: Arrays) -> tuple[float, Arrays]:
         tables = {name: normalised(mass) for name, mass in masses.items()}

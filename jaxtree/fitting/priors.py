@@ -33,17 +33,21 @@ def default_concentration(
     return np.full(length, 1 + _STATE_MASS / length if for_mode else _BAYES_STATE)
 
 
-def by_table(prior: Prior, names: list[str]) -> dict[str, Any]:
-    """The user's prior for each table that it covers."""
+def by_table(prior: Prior, names: list[str], option: str = "prior") -> dict[str, Any]:
+    """What the user gave for each table that an option covers."""
     if prior is None:
         return {}
     given = prior._asdict() if hasattr(prior, "_asdict") else prior
     if not isinstance(given, Mapping):
         if np.ndim(given):
-            raise JaxtreeError("prior must be one number, or a dict with an entry for each table")
+            raise JaxtreeError(
+                f"{option} must be one number, or a dict with an entry for each table"
+            )
         return dict.fromkeys(names, given)
     if unknown := given.keys() - set(names):
-        raise JaxtreeError(f"prior names {min(unknown)!r}, but the tables are {', '.join(names)}")
+        raise JaxtreeError(
+            f"{option} names {min(unknown)!r}, but the tables are {', '.join(names)}"
+        )
     return dict(given)
 
 

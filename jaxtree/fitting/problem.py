@@ -61,7 +61,6 @@ class Problem:
         seed: int,
         *,
         for_mode: bool,
-        shared: bool = True,
     ) -> None:
         self.seed, self.has_start = check_count("seed", seed, 0), isinstance(model, Model)
         self.forest = trees.unpack() if isinstance(trees, Batch) else as_forest(trees)
@@ -79,8 +78,8 @@ class Problem:
             self.template = self._uniform(model, num_states, vocabulary, prior)
         fixed = self._freeze(frozen)
 
-        query = Query(self.template, self.forest, shared=shared)
-        self.batch, self.weights = on_device(query.batch), np.asarray(query.weights(weights))
+        query = Query(self.template, self.forest, shared=True)
+        self.batch, self.weights = on_device(query.batch), np.asarray(query.weights(weights), float)
         if not self.weights.any():
             raise JaxtreeError("there is nothing to fit: no tree, or none with a weight above 0")
         self.size = float(self.weights[: len(self.forest)] @ self.forest.sizes)
@@ -115,7 +114,7 @@ class Problem:
 
     def total(self, scores: ArrayLike) -> float:
         """The weighted sum, in float64 so that small gains show."""
-        return float(np.where(self.weights > 0, np.asarray(scores), 0) @ self.weights.astype(float))
+        return float(np.where(self.weights > 0, np.asarray(scores), 0) @ self.weights)
 
     def refuse_impossible(self, log: Arrays) -> None:
         """Name a tree that these tables rule out, if there is one."""

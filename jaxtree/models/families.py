@@ -28,6 +28,9 @@ class Family(ABC, Hashable):
     def check(self, batch: Batch) -> None:  # noqa: B027
         """Refuse trees that this family cannot score."""
 
+    def check_conjugate(self, log: Tables) -> None:  # noqa: B027
+        """Refuse a model whose tables are not Dirichlet once everything hidden is known."""
+
     @abstractmethod
     def score(self, log: Tables, batch: Batch, extra: PerState | None = None) -> PerTree:
         """The log-likelihood of each tree."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
@@ -27,6 +28,19 @@ class HiddenStates(Family):
 
     first_child_step: Callable[[Tables], Array]
     sibling_step: Callable[[Tables], Array]
+
+    def check_conjugate(self, log: Tables) -> None:
+        def bend(point: Tables) -> Array:
+            steps = [self._steps(jax.tree.map(lambda t, k=k: k * t, point)) for k in (0, 1, 2)]
+            bends = jax.tree.map(lambda a, b, c: jnp.nan_to_num(abs(a - 2 * b + c)).max(), *steps)
+            return jnp.maximum(*bends)
+
+        rng = np.random.default_rng(0)
+        if jax.jit(bend)(jax.tree.map(lambda table: -rng.random(table.shape), log)) > 1e-4:
+            raise JaxtreeError(
+                "for Gibbs sampling each entry of a step must be a sum of entries of the log "
+                "tables; where probabilities add, stack the alternatives on a first axis instead"
+            )
 
     def score(self, log: Tables, batch: Batch, extra: PerState | None = None) -> PerTree:
         labels, schedule = _route(log, batch, extra)

@@ -29,6 +29,9 @@ class _Mixed(Family):
     def check(self, batch: Batch) -> None:
         self.component.family.check(batch)
 
+    def check_conjugate(self, log: Tables) -> None:
+        self.component.family.check_conjugate(self.component.Tables(*(t[0] for t in log[1:])))
+
     def _each(self, log: Tables, call: Callable[..., Any], *mapped: Any) -> Any:
         """`call(family, tables, *mapped)` for every component."""
         return jax.vmap(partial(call, self.component.family))(
@@ -56,14 +59,14 @@ class _Mixed(Family):
 
     @method
     def count_each_tree(self, log: Tables, batch: Batch, weights: PerTree) -> Tables:
-        mass = shares(self.joint(log, batch, None), axis=0) * weights[None]
+        mass = shares(self.joint(log, batch, _per_node(batch)), axis=0) * weights[None]
         counts = self._each(log, lambda f, own, w: f.count_each_tree(own, batch, w), mass)
         return jax.tree.map(lambda table: table.swapaxes(0, 1), log._make([mass, *counts]))
 
     @method
     def draw_counts(self, log: Tables, batch: Batch, weights: PerTree, key: PRNGKeyArray) -> Tables:
         keys = jax.random.split(key, len(log.weights) + 1)
-        chosen = jax.random.categorical(keys[0], self.joint(log, batch, None), axis=0)
+        chosen = jax.random.categorical(keys[0], self.joint(log, batch, _per_node(batch)), axis=0)
         mass = jax.nn.one_hot(chosen, len(log.weights), axis=0) * weights[None]
         counts = self._each(
             log, lambda f, own, w, k: f.draw_counts(own, batch, w, k), mass, keys[1:]
@@ -74,7 +77,7 @@ class _Mixed(Family):
     def posterior(
         self, log: Tables, batch: Batch, weights: PerTree, extra: PerState | None
     ) -> PerState:
-        mass = shares(self.joint(log, batch, extra), axis=0) * weights[None]
+        mass = shares(self.joint(log, batch, _per_node(batch, extra)), axis=0) * weights[None]
         return self._each(log, lambda f, own, w: f.posterior(own, batch, w, extra), mass).sum(0)
 
     @method
@@ -101,11 +104,16 @@ class _Mixed(Family):
     def conditionals(self, log: Tables, batch: Batch, own: bool) -> Float[Array, "nodes labels"]:
         log = jax.tree.map(lambda table: jnp.maximum(table, _NEARLY_NEVER), log)
         of_own = self._each(log, lambda f, tables: f.conditionals(tables, batch, True))
-        joint = self.joint(log, batch, None)[:, batch.tree_index, None]
+        joint = self.joint(log, batch, _per_node(batch))[:, batch.tree_index, None]
         without_own = joint - jnp.where(batch.labels[None, :, None] < 0, 0, of_own)
         each = of_own if own else self._each(log, lambda f, t: f.conditionals(t, batch, False))
         result = log_sum(jax.nn.log_softmax(without_own, axis=0) + each, axis=0)
         return jnp.where(result < _NEARLY_NEVER / 2, -jnp.inf, result)
+
+
+def _per_node(batch: Batch, extra: PerState | None = None) -> PerState:
+    """Evidence for each node, even if it is nothing, keeps a query on the unshared schedule."""
+    return jnp.zeros((len(batch.labels), 1)) if extra is None else extra
 
 
 def _of_chosen(

@@ -54,13 +54,17 @@ class Posterior:
             object.__setattr__(self, "fitted_to", scores[:, real])
         return self.fitted_to  # type: ignore[return-value]
 
-    def draw_log_probs(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> Float[Array, "draws trees"]:
+    def draw_log_probs(
+        self, trees: Trees, *, log_emissions: ArrayLike | None = None
+    ) -> Float[Array, "draws trees"]:
         """The log-probability of each tree under each draw."""
         query = Query(self.model, trees, log_emissions, shared=log_emissions is None)
         score = self.model.family.score
         return self._stack(lambda log: query.per_tree(score(log, query.batch, query.extra)), query)
 
-    def log_prob(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> Float[Array, " trees"]:
+    def log_prob(
+        self, trees: Trees, *, log_emissions: ArrayLike | None = None
+    ) -> Float[Array, " trees"]:
         """The posterior predictive log-probability of each tree."""
         scores = self.draw_log_probs(trees, log_emissions=log_emissions)
         if is_traced(scores):

@@ -1,0 +1,133 @@
+"""From draws of tables to a `Posterior`: the best draw, aligned states, and diagnostics."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.diagnostics import split_gelman_rubin
+from numpyro.infer import MCMC
+
+from jaxtree.errors import ConvergenceWarning, JaxtreeError
+from jaxtree.fitting.problem import Arrays, Problem
+from jaxtree.models.model import Model
+from jaxtree.models.query import Trees
+from jaxtree.models.tables import STATE_AXES
+from jaxtree.results.alignment import align
+from jaxtree.results.posterior import Posterior
+from jaxtree.trees.vocabulary import Vocabulary
+
+_WORST_R_HAT = 1.1
+
+
+def posterior_from(
+    name: str,
+    cls: type[Model],
+    samples: MCMC | Mapping[str, Any],
+    *,
+    vocabulary: Iterable[str] | None,
+    trees: Trees | None = None,
+    align_states: bool = True,
+) -> Posterior:
+    """Wrap the draws that your own sampler or guide made of `sample_model(name, cls, ...)`.
+
+    Args:
+        samples: An `MCMC` that has run, or a dict of draws, which may be grouped by chain.
+        trees: The training trees. They choose the best draw for `.model`, which is otherwise the
+            last, and give ArviZ its log-likelihoods.
+        align_states: Turn this off if your model tells the states apart, by its prior, its zeros,
+            or other parameters for each state.
+    """
+    diverging = None
+    if isinstance(samples, MCMC):
+        diverging = samples.get_extra_fields().get("diverging")
+        samples = samples.get_samples(group_by_chain=True)
+    tables: dict[str, Any] = {"emission": None} if vocabulary is None else {}
+    for table in cls.axes.keys() - tables.keys():
+        if f"{name}.{table}" not in samples:
+            raise JaxtreeError(
+                f"the samples have no site {name}.{table}, only {', '.join(samples)}"
+            )
+        draws, rank = np.asarray(samples[f"{name}.{table}"]), len(cls.axes[table].names)
+        num_chains = len(draws) if draws.ndim == rank + 2 else 1
+        tables[table] = draws.reshape(-1, *draws.shape[-rank:])
+    labels = Vocabulary(() if vocabulary is None else vocabulary)
+    stacked = cls.from_tables(jax.device_put([tables[table] for table in cls.axes]), labels)
+    posterior = Posterior(
+        _draw(stacked, -1), stacked, num_chains, diverging=diverging, fitted_to=trees
+    )
+    return _reviewed(posterior, None, align_states)
+
+
+def stack_of(problem: Problem, draws: Arrays) -> Model:
+    """The draws of the fitted tables as a model, with each frozen table repeated."""
+    count = len(next(iter(draws.values())))
+    tables = [
+        draws[name] if name in draws else np.broadcast_to(table, (count, *table.shape))
+        for name, table in problem.template.tables._asdict().items()
+    ]
+    return problem.template.from_tables(jax.device_put(tables), problem.template.vocabulary)
+
+
+def from_chains(
+    problem: Problem, draws: Arrays, num_chains: int, diverging: np.ndarray | None = None
+) -> Posterior:
+    """The posterior of one of our samplers."""
+    stacked = stack_of(problem, draws)
+    posterior = Posterior(
+        _draw(stacked, -1), stacked, num_chains, diverging=diverging, fitted_to=problem.forest
+    )
+    return _reviewed(
+        posterior, problem.weights[: len(problem.forest)], _treats_states_alike(problem)
+    )
+
+
+def _draw(draws: Model, index: int) -> Model:
+    return jax.tree.map(lambda table: np.asarray(table)[index], draws).replace()
+
+
+def _reviewed(posterior: Posterior, weights: np.ndarray | None, align_states: bool) -> Posterior:
+    def warn(message: str) -> None:
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    if posterior.diverging is not None and (count := int(np.sum(posterior.diverging))):
+        warn(f"{count} of {posterior.num_draws} draws diverged; raise target_accept_prob")
+    if (scores := posterior.log_likelihood) is not None:
+        weights = np.ones(scores.shape[1]) if weights is None else weights.astype(float)
+        totals = np.where(weights > 0, scores, 0) @ weights
+        posterior = replace(posterior, model=_draw(posterior.draws, int(totals.argmax())))
+        chains = totals.reshape(posterior.num_chains, -1)
+        if (
+            chains.shape[1] >= 4
+            and np.ptp(chains)
+            and (r_hat := split_gelman_rubin(chains)) > _WORST_R_HAT
+        ):
+            warn(
+                f"the log-likelihood has an R-hat of {r_hat:.2f}: the chains have not mixed, or sit "
+                "in different modes; run them longer, or start them all from one fit"
+            )
+    return (
+        replace(posterior, draws=align(posterior.draws, posterior.model))
+        if align_states
+        else posterior
+    )
+
+
+def _treats_states_alike(problem: Problem) -> bool:
+    """Whether no renumbering changes the prior, the zeros or the frozen tables."""
+    for name, table in problem.template.tables._asdict().items():
+        fitted = name in problem.support
+        marks = problem.concentration[name] * problem.support[name] if fitted else np.asarray(table)
+        for kind in (STATE_AXES, ("component",)):
+            places = [i for i, axis in enumerate(problem.template.axes[name].names) if axis in kind]
+            # Turning the first two, and turning all, generate every permutation.
+            for turned in (2, marks.shape[places[0]]) if places else ():
+                order = np.arange(marks.shape[places[0]])
+                order[:turned], moved = np.roll(order[:turned], 1), marks
+                for axis in places:
+                    moved = moved.take(order, axis)
+                if not np.array_equal(moved, marks):
+                    return False
+    return True

@@ -1,0 +1,75 @@
+"""Dirichlet rows as unconstrained variables, by breaking a stick in log space.
+
+Each entry takes a Beta share of what the entries before it left. The shares' logits are
+independent under a Dirichlet, which suits diagonal mass matrices and mean-field guides, and in
+log space nothing has to be clipped, however sparse the prior.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import betaln
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, constraints
+
+Support = Bool[np.ndarray, "*rows entries"]
+Logits = Float[Array, "*rows entries-1"]
+
+
+class StickLogits(Distribution):
+    """The logits of a table whose rows are Dirichlet on their support. All zero is uniform.
+
+    The logit of an entry that is fixed, at zero or at all that is left, is an idle standard normal.
+    """
+
+    support = constraints.real
+    reparametrized_params = ["taken", "left"]  # noqa: RUF012
+    pytree_data_fields = ("taken", "left", "is_free")
+
+    def __init__(self, concentration: Float[Array, "*rows entries"], support: Support) -> None:
+        mass, self.is_free = jnp.where(support, concentration, 0), _is_free(support)
+        later = jax.lax.cumsum(mass, mass.ndim - 1, reverse=True)[..., 1:]
+        self.taken, self.left = (jnp.where(self.is_free, x, 1) for x in (mass[..., :-1], later))
+        super().__init__(batch_shape=self.taken.shape)
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Logits:  # type: ignore[override]
+        keys, shape = jax.random.split(key, 3), sample_shape + self.batch_shape
+        taken = jax.random.loggamma(keys[0], self.taken, shape)
+        logits = taken - jax.random.loggamma(keys[1], self.left, shape) + _offset(shape[-1])
+        return jnp.where(self.is_free, logits, jax.random.normal(keys[2], shape))
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        taken, left = _log_shares(value)
+        beta = self.taken * taken + self.left * left - betaln(self.taken, self.left)
+        return jnp.where(self.is_free, beta, jax.scipy.stats.norm.logpdf(value))
+
+
+def to_log_table(logits: Logits, support: Support) -> Float[Array, "*rows entries"]:
+    """The log of the table that these logits stand for."""
+    is_free, ends = _is_free(support), [(0, 0)] * (logits.ndim - 1)
+    taken, left = (jnp.where(is_free, share, 0) for share in _log_shares(logits))
+    log = jnp.pad(taken, [*ends, (0, 1)]) + jnp.pad(left.cumsum(-1), [*ends, (1, 0)])
+    return jnp.where(support, log, -jnp.inf)
+
+
+def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Float[np.ndarray, "*rows entries-1"]:
+    """The inverse of `to_log_table`, with a zero taken as a very small number."""
+    entries = np.maximum(np.asarray(table, np.float64), 1e-12)
+    later = np.flip(np.flip(entries, -1).cumsum(-1), -1)[..., 1:]
+    return np.log(entries[..., :-1] / later) + _offset(later.shape[-1])
+
+
+def _is_free(support: Support) -> Bool[np.ndarray, "*rows entries-1"]:
+    any_later = np.flip(np.logical_or.accumulate(np.flip(support, -1), -1), -1)[..., 1:]
+    return support[..., :-1] & any_later
+
+
+def _offset(length: int) -> np.ndarray:
+    return np.log(np.arange(length, 0, -1))
+
+
+def _log_shares(logits: Logits) -> tuple[Logits, Logits]:
+    centred = logits - _offset(logits.shape[-1])
+    return jax.nn.log_sigmoid(centred), jax.nn.log_sigmoid(-centred)

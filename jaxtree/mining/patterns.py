@@ -1,0 +1,150 @@
+"""Finding, ranking and pruning the fragments that a model has learned."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+from scipy.special import kl_div
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.fitting.problem import check_count
+from jaxtree.formats.writing import to_strings
+from jaxtree.mining.background import LabelPairs
+from jaxtree.mining.fragments import placements, shapes
+from jaxtree.models.model import Model
+from jaxtree.models.query import Trees
+from jaxtree.trees.batch import Batch
+from jaxtree.trees.forest import Forest
+
+_LEAST_COUNT = 3
+_LEAST_AGREEMENT = 0.25
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pattern:
+    """A fragment that occurs more often than parent-to-child label frequencies explain.
+
+    Attributes:
+        tree: The fragment. A missing label is a wildcard, and siblings are adjacent.
+        nodes: For each occurrence, the node of the forest at each node of `tree`.
+        trees: The trees in which it occurs.
+        expected: The number of occurrences that the background expects.
+        enrichment: The evidence against the background, in nats: `n log(n / expected) - n +
+            expected`, where n counts occurrences with different top nodes.
+        states: The states that its nodes are most often decoded to; -1 for a wildcard.
+    """
+
+    tree: Forest
+    nodes: Int[np.ndarray, "occurrences size"]
+    trees: Int[np.ndarray, " support"]
+    expected: float
+    enrichment: float
+    states: Int[np.ndarray, " size"]
+
+    @property
+    def support(self) -> int:
+        """The number of trees in which it occurs."""
+        return len(self.trees)
+
+    def __repr__(self) -> str:
+        names = ["*" if name is None else name for name in self.tree.names]
+        (text,) = to_strings(Forest.from_arrays(self.tree.parents, names), "sexpr")
+        where = ", ".join(map(str, self.trees[:4])) + ", ..." * (self.support > 4)
+        return (
+            f"{text}: enrichment {self.enrichment:.0f}, {len(self.nodes) / self.expected:.1f} times "
+            f"the background, in {self.support} trees ({where})"
+        )
+
+
+class _Candidate(NamedTuple):
+    enrichment: float
+    threshold: float
+    expected: float
+    shape: Forest
+    nodes: Int[np.ndarray, "occurrences size"]
+
+
+def find_patterns(
+    model: Model, trees: Trees, top: int = 10, *, significance: float = 0.01
+) -> list[Pattern]:
+    """The `top` most enriched fragments that the model has learned, best first.
+
+    A fragment counts as learned if Viterbi gives a quarter of its occurrences the same states. It
+    is reported only if significant, after correcting for every fragment that could have been found,
+    and only if it stays so without the occurrences that share two nodes with a better pattern's.
+    """
+    check_count("top", top)
+    if not 0 < significance < 1:
+        raise JaxtreeError(f"significance must lie between 0 and 1, not {significance}")
+    forest = trees.unpack() if isinstance(trees, Batch) else trees
+    states, scores = map(np.asarray, model.viterbi(forest))
+    if (impossible := np.flatnonzero(scores == -np.inf)).size:
+        raise JaxtreeError(f"{forest.describe(impossible[0])} is impossible under this model")
+
+    patterns: list[Pattern] = []
+    taken = np.array([np.iinfo(np.int64).max])
+    for found in sorted(_candidates(forest, significance), key=lambda each: -each.enrichment):
+        is_labelled = found.shape.labels >= 0
+        labelled = found.nodes[:, is_labelled]
+        pairs = np.stack([a << 32 | b for a, b in itertools.combinations(labelled.T, 2)])
+        is_new = (taken[np.searchsorted(taken, pairs)] != pairs).all(0)
+        if _enrichment(len(np.unique(found.nodes[is_new, 0])), found.expected) < found.threshold:
+            continue
+        assignment = _group(states[labelled])
+        usual = np.flatnonzero(assignment == np.bincount(assignment).argmax())
+        if len(usual) < _LEAST_AGREEMENT * len(assignment):
+            continue
+        example = found.nodes[usual[0]]
+        names = [forest.vocabulary[code] for code in forest.labels[example]]
+        pattern = Pattern(
+            tree=Forest.from_arrays(found.shape.parents, np.where(is_labelled, names, None)),  # type: ignore[call-overload]
+            nodes=found.nodes,
+            trees=np.unique(forest.tree_index[found.nodes[:, 0]]),
+            expected=found.expected,
+            enrichment=found.enrichment,
+            states=np.where(is_labelled, states[example], -1),
+        )
+        patterns.append(pattern)
+        if len(patterns) == top:
+            break
+        taken = np.union1d(taken, pairs)
+    return patterns
+
+
+def _candidates(trees: Forest, significance: float) -> Iterator[_Candidate]:
+    """The significant fragments of every shape."""
+    background, num_labels = LabelPairs(trees), max(len(trees.labels_present()), 1)
+    for shape, placed in zip(shapes(), placements(shapes(), trees), strict=True):
+        is_labelled = shape.labels >= 0
+        placed = placed[(trees.labels[placed[:, is_labelled]] >= 0).all(1)]
+        fragment = _group(background.codes[placed[:, is_labelled]])
+        # Occurrences under one node overlap, and so are not independent evidence.
+        counts = np.bincount(np.unique(fragment << 32 | placed[:, 0]) >> 32)
+        if not (common := np.flatnonzero(counts >= _LEAST_COUNT)).size:
+            continue
+        order, sizes = np.argsort(fragment, kind="stable"), np.bincount(fragment)
+        starts = np.cumsum(sizes) - sizes
+        examples = background.codes[placed[order[starts[common]]]]
+        expected = background.expected(shape, placed[:, 0], examples)
+        enrichment = _enrichment(counts[common], expected)
+        # exp(-enrichment) bounds the chance of so high a count (Chernoff), for Bonferroni's rule.
+        threshold = np.log(len(shapes()) / significance) + is_labelled.sum() * np.log(num_labels)
+        for index in np.flatnonzero(enrichment >= threshold):
+            rows = order[starts[common[index]] :][: sizes[common[index]]]
+            scores = float(enrichment[index]), threshold, float(expected[index])
+            yield _Candidate(*scores, shape, placed[rows])
+
+
+def _enrichment(count: np.ndarray | int, expected: np.ndarray | float) -> np.ndarray:
+    return np.where(count > expected, kl_div(count, expected), 0)
+
+
+def _group(rows: Int[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
+    """Number the distinct rows."""
+    number = np.zeros(len(rows), np.int64)
+    for column in rows.T:
+        number = np.unique(number << 32 | column, return_inverse=True)[1]
+    return number
