@@ -44,6 +44,8 @@ DEFAULT_STATES = 10
 @click.option("--restarts", type=click.IntRange(1), help="How many starts to try.")
 @click.option("--max-iter", type=click.IntRange(1), help="The most steps for each start.")
 @click.option("--tol", type=float, help="Stop at a relative gain below this.")
+@click.option("--steps", "num_steps", type=click.IntRange(1), help="svi: the number of steps.")
+@click.option("--batch-size", type=click.IntRange(1), help="svi: the trees in a minibatch.")
 @click.option("--samples", "num_samples", type=click.IntRange(1), help="Posterior draws a chain.")
 @click.option("--warmup", "num_warmup", type=click.IntRange(0), help="Draws to discard first.")
 @click.option("--chains", "num_chains", type=click.IntRange(1), help="A sampler's chains.")

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -84,8 +85,11 @@ def write_text(text: str) -> None:
 
 def draw(figure: Any, path: Path) -> None:
     """Save a picture."""
-    with saving():
+    with saving(), warnings.catch_warnings(record=True) as caught:
         jt.plot.save(figure, path)
+    # matplotlib warns once for each character that its font lacks.
+    if caught:
+        warn(f"{path}: {caught[0].message}" + f" (and {len(caught) - 1} more)" * (len(caught) > 1))
 
 
 @contextmanager

@@ -115,23 +115,32 @@ def patterns(
 ) -> None:
     """Rank the patterns that a model finds in trees.
 
-    A pattern is written as an s-expression, with * for any label.
+    A pattern is written as an s-expression, with * for any label. Its support is the number of
+    trees that hold it, and its enrichment the evidence, in nats, that it is commoner than the
+    frequencies of parent and child labels explain.
 
     \b
     Example:
       jaxtree patterns n.model n.iupac --top 12 --plot patterns.png
     """
     fitted = _model_of(jt.load(model))
-    found = jt.find_patterns(fitted, _trees_for(fitted, file, source), top=top)  # type: ignore[attr-defined]
+    found = jt.find_patterns(fitted, _trees_for(fitted, file, source), top=top)
     if plot:
         draw(jt.plot.patterns(found), plot)
     columns = {
         "rank": range(1, len(found) + 1),
-        "pattern": [str(pattern) for pattern in found],
+        "pattern": [_with_stars(pattern.tree) for pattern in found],
         "support": [pattern.support for pattern in found],
-        "enrichment": [pattern.enrichment for pattern in found],
+        "enrichment": [f"{pattern.enrichment:.6g}" for pattern in found],
+        "occurrences": [len(pattern.nodes) for pattern in found],
+        "expected": [f"{pattern.expected:.6g}" for pattern in found],
     }
     write_table(columns, output)
+
+
+def _with_stars(tree: "jt.Forest") -> str:
+    names = ["*" if name is None else name for name in tree.names]
+    return jt.to_strings(jt.Forest.from_arrays(tree.parents, names))[0]
 
 
 def _model_of(loaded: Any) -> "jt.Model":

@@ -1,16 +1,18 @@
 """Pictures of trees, models and results. They need the `plot` extra; see docs/pictures.md.
 
-Each function returns a matplotlib `Figure`, and leaves pyplot's state alone.
+Each function returns a matplotlib `Figure`, and leaves pyplot's state alone. They load on first
+use, so that `from jaxtree import *` works without matplotlib.
 """
 
-try:
-    import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError("pictures need matplotlib: pip install 'jaxtree[plot]'") from error
+from typing import Any
 
-from jaxtree.plot.charts import gram, history, roc
-from jaxtree.plot.figures import save
-from jaxtree.plot.model_tables import tables
-from jaxtree.plot.trees import patterns, tree
+import lazy_loader
 
-__all__ = ["gram", "history", "patterns", "roc", "save", "tables", "tree"]
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return _load(name)
+    except ModuleNotFoundError as error:
+        raise ImportError("pictures need matplotlib: pip install 'jaxtree[plot]'") from error

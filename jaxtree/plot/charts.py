@@ -92,7 +92,9 @@ def gram(matrix: ArrayLike, classes: ArrayLike | None = None) -> Figure:
             axes.axhline(edge, color="white", linewidth=0.6)
             axes.axvline(edge, color="white", linewidth=0.6)
     thinned = values[np.ix_(*(side[:: -(-len(side) // MAX_CELLS)] for side in (rows, columns)))]
-    image = axes.imshow(thinned, extent=(0, len(columns), len(rows), 0), aspect="auto")
+    image = axes.imshow(
+        thinned, extent=(0, len(columns), len(rows), 0), aspect="auto", interpolation="nearest"
+    )
     figure.colorbar(image, label="kernel")
     return figure
 

@@ -23,7 +23,7 @@ def tables(model: "Model", *, labels: int = 25) -> Figure:
     A table with more than two axes gets a panel for each of its first 20 slices.
 
     Args:
-        labels: How many labels to show; those that are most probable somewhere are chosen.
+        labels: How many labels to show; the most probable on average are chosen.
     """
     from jaxtree.models.model import Model
     from jaxtree.models.tables import LABEL_AXES
@@ -34,13 +34,13 @@ def tables(model: "Model", *, labels: int = 25) -> Figure:
     present = {k: np.asarray(v) for k, v in model.tables._asdict().items() if v is not None}
     if any(values.ndim != len(model.axes[name].names) for name, values in present.items()):
         raise JaxtreeError("this is a stack of models; draw one of them")
-    peaks = [
-        v.reshape(-1, v.shape[-1]).max(0)
+    means = [
+        v.reshape(-1, v.shape[-1]).mean(0)
         for k, v in present.items()
         if model.axes[k].names[-1] in LABEL_AXES
     ]
     chosen: Any = (
-        np.argsort(-np.max(peaks, axis=0), kind="stable")[: max(labels, 1)] if peaks else []
+        np.argsort(-np.sum(means, axis=0), kind="stable")[: max(labels, 1)] if means else []
     )
     ticks = dict.fromkeys(LABEL_AXES, literal(model.vocabulary[code] for code in chosen))
 

@@ -70,7 +70,7 @@ def patterns(found: Iterable[Any]) -> Figure:
     for rank, pattern in enumerate(ranked, 1):
         boxes = Boxes.of(pattern.tree, missing="*")
         title = shown(
-            f"{rank}. support {pattern.support:,.4g}, enrichment {pattern.enrichment:.3g}", 60
+            f"{rank}. support {pattern.support:,}, enrichment {pattern.enrichment:,.0f}", 60
         )
         width = max(boxes.size[0], 0.072 * len(title), PAGE_WIDTH / 3 - 0.4)
         if left and left + width > PAGE_WIDTH:

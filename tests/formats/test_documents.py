@@ -33,8 +33,12 @@ def test_xml_text_and_elements_agree(options, expected):
 def test_an_external_entity_is_never_loaded(tmp_path):
     (tmp_path / "part.xml").write_text("<secret/>")
     (tmp_path / "all.dtd").write_text('<!ENTITY e "<secret/>">')
-    for doctype in [f'[<!ENTITY e SYSTEM "{tmp_path}/part.xml">]', f'SYSTEM "{tmp_path}/all.dtd"']:
-        with pytest.raises(jt.JaxtreeError, match="Entity 'e' not defined"):
+    for doctype in [
+        f'[<!ENTITY e SYSTEM "{tmp_path}/part.xml">]',
+        f'[<!ENTITY % p SYSTEM "{tmp_path}/all.dtd"> %p;]',
+        f'SYSTEM "{tmp_path}/all.dtd"',
+    ]:
+        with pytest.raises(jt.JaxtreeError, match="not defined"):
             jt.parse([f"<!DOCTYPE a {doctype}><a>&e;</a>"], "xml")
 
 
