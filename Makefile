@@ -20,6 +20,8 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.readers
+	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.command_line
 
 .venv/.core: pyproject.toml

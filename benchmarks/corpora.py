@@ -23,6 +23,21 @@ def random_trees(num_trees, size=20, num_labels=10, seed=0):
     return jt.Forest.from_arrays(parents.ravel(), labels, [str(i) for i in range(num_labels)])
 
 
+def one_tree(shape, size, seed=0):
+    """One tree with ten uniform labels: a "path", a "star", or "bushy" with uniform parents."""
+    rng, nodes = np.random.default_rng(seed), np.arange(size)
+    parents = {"path": nodes - 1, "star": nodes * 0, "bushy": rng.random(size) * nodes}[shape]
+    parents = np.where(nodes == 0, -1, parents).astype(int)
+    return jt.Forest.from_arrays(parents, rng.integers(10, size=size), list("0123456789"))
+
+
+def random_model(cls, num_states, vocabulary, seed=0):
+    """Every row is uniform on its simplex."""
+    rng = np.random.default_rng(seed)
+    shapes = [axes.shape(name, num_states, len(vocabulary)) for name, axes in cls.axes.items()]
+    return cls(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]) for shape in shapes), vocabulary)
+
+
 def branched(trees):
     """The trees that have a pair of siblings."""
     is_later_child = (trees.parents >= 0) & (trees.parents != np.arange(trees.num_nodes) - 1)

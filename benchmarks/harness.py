@@ -1,5 +1,6 @@
 """What every benchmark needs: a clock, a C compiler and a table."""
 
+import argparse
 import ctypes
 import os
 import statistics
@@ -33,6 +34,21 @@ def seconds(function, budget=0.5):
     while len(times) < 3 or sum(times) < budget:
         times.append(once(function))
     return statistics.median(times)
+
+
+def side_by_side(functions, rounds=3, budget=0.15):
+    """The median warm time of each named function, taking turns so that drift hits all alike."""
+    turns = [{name: seconds(f, budget) for name, f in functions.items()} for _ in range(rounds)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in functions}
+
+
+def run_parts(description, *parts):
+    """Run the functions that `--only` names, or all of them."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    for name in parser.parse_args().only:
+        by_name[name]()
 
 
 def build(source, *flags):

@@ -9,10 +9,13 @@ from functools import partial
 
 import jax
 import numpy as np
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 import jaxtree as jt
 from benchmarks import corpora
 from benchmarks.harness import build, once, print_table, seconds
+from jaxtree.sklearn import KernelClassifier, MarkovClassifier, SubpathVectorizer
 
 CORPORA = {
     "N-glycans": corpora.n_glycans,
@@ -120,7 +123,34 @@ def many_trees():
     print_table("An index of random trees of 20 nodes, milliseconds", header, rows)
 
 
-PARTS = {"gram": gram_matrices, "pair": one_pair, "rivals": rivals, "index": many_trees}
+def classifiers():
+    train, test, rows = corpora.inex(), corpora.inex("test"), []
+    model = jt.fit_em(jt.PSTMM, train[:500], num_states=10).model
+    fisher = partial(jt.kernels.fisher, model, normalize=True)
+    estimators = {
+        "KernelClassifier, subpath": KernelClassifier(C=10),
+        "KernelClassifier, ordered_tree": KernelClassifier("ordered_tree", C=10),
+        "KernelClassifier, Fisher kernel of 10 states": KernelClassifier(fisher, C=10),
+        "SubpathVectorizer, LinearSVC": make_pipeline(SubpathVectorizer(), LinearSVC()),
+        "MarkovClassifier": MarkovClassifier(),
+    }
+    for name, estimator in estimators.items():
+        jax.clear_caches()
+        fit = once(partial(estimator.fit, train, train.columns["class"]))
+        first, warm = (once(partial(estimator.predict, test)) for _ in range(2))
+        one = seconds(partial(estimator.predict, test[0]), 0.05)
+        rows.append([name, *map(milliseconds, [fit, first, warm, one])])
+    header = ["estimator", "first fit", "first predict", "predict again", "predict one tree"]
+    print_table("INEX 2005: 4,820 training and 4,811 test trees, milliseconds", header, rows)
+
+
+PARTS = {
+    "classifiers": classifiers,
+    "gram": gram_matrices,
+    "pair": one_pair,
+    "rivals": rivals,
+    "index": many_trees,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

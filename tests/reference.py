@@ -50,7 +50,9 @@ def random_forest(sizes, labels="abc", seed=0):
     for size in sizes:
         start = len(parents)
         parents += [-1] + [start + int(rng.integers(node)) for node in range(1, size)]
-    return jt.Forest.from_arrays(parents, [labels[i] for i in rng.integers(len(labels), size=len(parents))])
+    return jt.Forest.from_arrays(
+        parents, [labels[i] for i in rng.integers(len(labels), size=len(parents))]
+    )
 
 
 def path(labels):
@@ -87,7 +89,9 @@ def explanations(model, tree):
     mixed = isinstance(model, jt.Mixture)
     cls = model.component if mixed else type(model)
     labels, parents = tree.codes_in(model.vocabulary).tolist(), tree.parents.tolist()
-    elders = [max((j for j in range(i) if parents[j] == p), default=None) for i, p in enumerate(parents)]
+    elders = [
+        max((j for j in range(i) if parents[j] == p), default=None) for i, p in enumerate(parents)
+    ]
     for states in itertools.product(range(model.num_states), repeat=len(labels)):
         options = [
             _ways(
@@ -130,3 +134,35 @@ def labelings(tree, labels):
     """One tree for every way to label the shape."""
     ways = itertools.product(labels, repeat=tree.num_nodes)
     return jt.concatenate(jt.Forest.from_arrays(tree.parents, list(way)) for way in ways)
+
+
+def as_pstmm(model):
+    """A PTMM or an OTMM as the PSTMM with tied tables."""
+    if isinstance(model, jt.PSTMM):
+        return model
+    first, later = (
+        (model.child, model.child[:, None])
+        if isinstance(model, jt.PTMM)
+        else (model.first_child, model.sibling[None])
+    )
+    tied = np.broadcast_to(later, (model.num_states,) * 3)
+    return jt.PSTMM(model.root, first, tied, model.emission, model.vocabulary)
+
+
+def plain_log_prob(model, trees):
+    """The paper's U and B, one node at a time, in float64."""
+    with np.errstate(divide="ignore"):
+        root, first, sibling, emission = (
+            np.log(np.asarray(t, float)) for t in as_pstmm(model).tables
+        )
+    total, back, scores = np.logaddexp.reduce, {}, []
+    codes = trees.codes_in(model.vocabulary)
+    for node in reversed(range(trees.num_nodes)):
+        up = emission[:, codes[node]] + (total(first + back.pop(node), 1) if node in back else 0)
+        if (parent := int(trees.parents[node])) < 0:
+            scores.append(total(root + up))
+        elif parent in back:
+            back[parent] = up + total(sibling + back[parent][:, None], 2)
+        else:
+            back[parent] = np.tile(up, (len(up), 1))
+    return np.array(scores[::-1])

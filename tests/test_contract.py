@@ -102,8 +102,15 @@ def assert_drawn_from(draws, probabilities):
     assert set(seen) <= set(probabilities)
     if len(probabilities) > 1:
         expected = np.array(list(probabilities.values()))
-        observed = [seen[key] for key in probabilities]
-        assert stats.chisquare(observed, expected / expected.sum() * len(draws)).pvalue > 1e-3
+        expected *= len(draws) / expected.sum()
+        observed = np.array([seen[key] for key in probabilities])
+        # The test needs five expected draws in a cell, so the rarest outcomes share one.
+        order = np.argsort(expected)
+        pooled = max((expected < 5).sum(), np.searchsorted(expected[order].cumsum(), 5) + 1)
+        cells = [
+            np.add.reduceat(x[order], [0, *range(pooled, len(x))]) for x in (observed, expected)
+        ]
+        assert stats.chisquare(*cells).pvalue > 1e-3
 
 
 def test_samplers_follow_the_model_for_copies_of_one_tree(model):
@@ -173,3 +180,37 @@ def test_an_empty_forest(model):
 
 def test_pickle(model):
     assert_allclose(pickle.loads(pickle.dumps(model)).log_prob(TREES), model.log_prob(TREES))
+
+
+def test_save_and_load(model, tmp_path):
+    jt.save(model, tmp_path / "model")
+    loaded = jt.load(tmp_path / "model")
+    assert jax.tree.structure(loaded) == jax.tree.structure(model)
+    assert all(map(np.array_equal, loaded.tables, model.tables))
+
+
+@pytest.mark.filterwarnings("ignore:.*reached max_iter")
+def test_em_follows_the_enumerated_counts_and_never_descends(model):
+    fit = jt.fit_em(model, TREES, prior=1, accelerate=False, max_iter=1, tol=0)
+    counts = [enumerate_tree(model, tree)[3] for tree in TREES]
+    for name, table in fit.model.tables._asdict().items():
+        total = sum(each[name] for each in counts)
+        assert_allclose(table, total / total.sum(-1, keepdims=True), atol=1e-10, err_msg=name)
+    for fitter in (jt.fit_em, jt.fit_vb):
+        fit = fitter(
+            with_zeros(model), jt.parse(["(b b (c b c))", "(c b)"], "sexpr"), prior=1.5, tol=1e-9
+        )
+        assert (np.diff(fit.history) >= 0).all()
+        assert getattr(fit, "converged", True)
+        for table, start in zip(fit.model.tables, with_zeros(model).tables, strict=True):
+            assert np.array_equal(table == 0, start == 0)
+
+
+def test_drawn_counts_average_to_the_expected_counts(model):
+    copies = TREES[np.arange(7000) % len(TREES)]
+    batch = jt.pack(copies, model.vocabulary)
+    log = jax.tree.map(jnp.log, model.tables)
+    drawn = model.family.draw_counts(log, batch, batch.tree_mask * 1.0, jax.random.key(0))
+    for count, expected in zip(drawn, model.expected_counts(copies), strict=True):
+        assert not (count % 1).any()
+        assert (abs(count - expected) <= 6 * np.sqrt(expected) + 1).all()

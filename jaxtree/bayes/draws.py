@@ -105,8 +105,8 @@ def _reviewed(posterior: Posterior, weights: np.ndarray | None, align_states: bo
             and (r_hat := split_gelman_rubin(chains)) > _WORST_R_HAT
         ):
             warn(
-                f"the log-likelihood has an R-hat of {r_hat:.2f}: the chains have not mixed, or sit "
-                "in different modes; run them longer, or start them all from one fit"
+                f"the log-likelihood has an R-hat of {r_hat:.2f}: the chains have not mixed, or "
+                "sit in different modes; run them longer, or start them all from one fit"
             )
     return (
         replace(posterior, draws=align(posterior.draws, posterior.model))

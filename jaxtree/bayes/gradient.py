@@ -1,4 +1,4 @@
-"""NUTS and stochastic variational inference, by NumPyro, on the likelihood with the states summed out."""
+"""NUTS and stochastic variational inference, by NumPyro, with the states summed out."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -34,7 +34,7 @@ class StickLogits(Distribution):
         self.taken, self.left = (jnp.where(self.is_free, x, 1) for x in (mass[..., :-1], later))
         super().__init__(batch_shape=self.taken.shape)
 
-    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Logits:  # type: ignore[override]
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Logits:
         keys, shape = jax.random.split(key, 3), sample_shape + self.batch_shape
         taken = jax.random.loggamma(keys[0], self.taken, shape)
         logits = taken - jax.random.loggamma(keys[1], self.left, shape) + _offset(shape[-1])

@@ -107,7 +107,7 @@ def _plain(update: Update, point: Point) -> Iterator[tuple[Point, bool]]:
 
 
 def _accelerated(update: Update, point: Point) -> Iterator[tuple[Point, bool]]:
-    """SQUAREM (Varadhan and Roland 2008): after two steps, try a leap along the curve they trace."""
+    """SQUAREM (Varadhan and Roland 2008): after two steps, try a leap along their curve."""
     reach = 1.0
     while True:
         first = _step(update, point)

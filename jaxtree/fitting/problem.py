@@ -79,7 +79,8 @@ class Problem:
         fixed = self._freeze(frozen)
 
         query = Query(self.template, self.forest, shared=True)
-        self.batch, self.weights = on_device(query.batch), np.asarray(query.weights(weights), float)
+        self.batch = on_device(query.batch)
+        self.weights: Any = np.asarray(query.weights(weights), float)
         if not self.weights.any():
             raise JaxtreeError("there is nothing to fit: no tree, or none with a weight above 0")
         self.size = float(self.weights[: len(self.forest)] @ self.forest.sizes)

@@ -124,9 +124,16 @@ class Scaled(Logs):
     """Messages are rescaled probabilities, so that a step is one matrix product."""
 
     one = 1.0
-    times = chain_rule = staticmethod(jnp.multiply)
-    from_log = staticmethod(jnp.exp)
+    times = staticmethod(jnp.multiply)
     to_log = staticmethod(safe_log)
+
+    @staticmethod
+    def from_log(x: Array) -> Array:
+        return jnp.exp(x)
+
+    @staticmethod
+    def chain_rule(slope: Array, factor: Array) -> Array:
+        return slope * factor
 
     @staticmethod
     def is_exact_for(log_matrix: Matrix | np.ndarray) -> Bool[Array, ""] | np.bool:

@@ -1,4 +1,4 @@
-"""Log-likelihoods of all the trees in a schedule, their gradients, and how JAX differentiates both."""
+"""The log-likelihoods of a schedule's trees, their gradients, and how JAX differentiates both."""
 
 from typing import Any
 

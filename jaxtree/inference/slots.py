@@ -11,7 +11,7 @@ from jaxtree.trees.schedule import Block
 
 
 def read(buffer: ArrayLike, step: ArrayLike) -> Array:
-    return lax.dynamic_index_in_dim(buffer, step, 0, False, allow_negative_indices=False)  # type: ignore[arg-type]
+    return lax.dynamic_index_in_dim(buffer, step, 0, False, allow_negative_indices=False)
 
 
 def write(buffer: Array, step: ArrayLike, values: Array) -> Array:

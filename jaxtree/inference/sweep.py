@@ -131,7 +131,7 @@ class Sweep:
     ) -> Carry:
         """Call `visit(step, keep(frame), carry)` on the steps below the roots, last to first.
 
-        Each stretch of steps is replayed from its checkpoint just before it is visited, so S × S
+        Each stretch of steps is replayed from its checkpoint just before it is visited, so S²
         numbers are held for a stretch and not for every node. `settle` follows each stretch.
         """
         ring = self.zeros(2, self.states + 1, self.lanes)

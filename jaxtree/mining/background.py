@@ -26,7 +26,7 @@ class LabelPairs:
         tops: Int[np.ndarray, " placements"],
         fragments: Int[np.ndarray, "fragments size"],
     ) -> Float[np.ndarray, " fragments"]:
-        """The expected number of placements that show each fragment, given their top nodes' labels."""
+        """How many placements should show each fragment, given their top nodes' labels."""
         top_counts = np.bincount(self.codes[tops], minlength=self.size)
         chunks = np.split(fragments, range(_CHUNK, len(fragments), _CHUNK))
         return np.concatenate([self._given_top(shape, chunk) @ top_counts for chunk in chunks])
@@ -35,7 +35,7 @@ class LabelPairs:
         rows, dimensions = np.arange(len(fragments)), (len(fragments), self.size)
         factors: dict[int, sparse.csr_array] = {
             node: sparse.csr_array((np.ones(len(rows)), (rows, fragments[:, node])), dimensions)
-            for node in np.flatnonzero(shape.labels >= 0)
+            for node in np.flatnonzero(shape.labels >= 0).tolist()
         }
         for node in range(shape.num_nodes - 1, 0, -1):
             if node in factors:  # else a wildcard with nothing under it, which any label fits

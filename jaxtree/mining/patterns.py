@@ -54,8 +54,8 @@ class Pattern:
         (text,) = to_strings(Forest.from_arrays(self.tree.parents, names), "sexpr")
         where = ", ".join(map(str, self.trees[:4])) + ", ..." * (self.support > 4)
         return (
-            f"{text}: enrichment {self.enrichment:.0f}, {len(self.nodes) / self.expected:.1f} times "
-            f"the background, in {self.support} trees ({where})"
+            f"{text}: enrichment {self.enrichment:.0f}, {len(self.nodes) / self.expected:.1f} "
+            f"times the background, in {self.support} trees ({where})"
         )
 
 

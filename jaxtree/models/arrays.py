@@ -34,7 +34,7 @@ def uniform(key: PRNGKeyArray, batch: Batch) -> Float[Array, " nodes"]:
 def quantile(
     cumulative: Float[Array, "rows columns"], row: Int[Array, " n"], level: Float[Array, " n"]
 ) -> Int[Array, " n"]:
-    """Draw a column from each chosen row, by bisection rather than in rows × columns memory."""
+    """Draw a column from each chosen row, by bisection, so that no row is copied."""
     columns = cumulative.shape[1]
     target, found = level * cumulative[row, -1], jnp.zeros_like(row)
     for bit in reversed(range(columns.bit_length())):

@@ -1,8 +1,8 @@
 """What a kind of model must be able to compute. `Model` turns these into the public queries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from functools import partial
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -14,11 +14,16 @@ PerTree = Float[Array, " trees"]
 PerState = Float[Array, "nodes states"]
 PerNode = Int[Array, " nodes"]
 
-method = partial(jax.jit, static_argnums=0)
-"""Compiles a method of a family."""
+Function = TypeVar("Function", bound=Callable)
 
 
-class Family(ABC, Hashable):
+def method(function: Function) -> Function:
+    """Compile a method of a family."""
+    compiled: Any = jax.jit(function, static_argnums=0)
+    return compiled
+
+
+class Family(ABC):
     """The computations of a model class, on padded arrays.
 
     They take log tables, which need not be normalised, since variational Bayes uses such tables.

@@ -130,7 +130,7 @@ class HiddenStates(Family):
 
     @method
     def _table_counts(self, log: Tables, labels: PerNode | None, counts: Potentials) -> Tables:
-        """A count is a derivative by a log table, so the chain rule credits each table's entries."""
+        """A count is a derivative by a log table, so the chain rule credits the entries."""
         return jax.vjp(lambda log: self._potentials(log, labels, None), log)[1](counts)[0]
 
     @method

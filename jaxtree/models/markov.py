@@ -41,7 +41,8 @@ class PTMM(Model):
 class OTMM(Model):
     """The ordered tree Markov model of Hashimoto et al. (2008).
 
-    An eldest child's state depends on its parent's, and any other's on its elder sibling's. S² a node.
+    An eldest child's state depends on its parent's, and any other's on its elder sibling's.
+    S² a node.
     """
 
     root = table("state")

@@ -148,7 +148,7 @@ class Model:
     def num_parameters(self) -> int:
         """The number of free parameters: the entries that are not zero, less one for each row."""
         tables = map(np.asarray, jax.tree.leaves(self))
-        return sum(np.count_nonzero(table) - table[..., 0].size for table in tables)
+        return sum(int(np.count_nonzero(table)) - table[..., 0].size for table in tables)
 
     def log_prob(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> PerTree:
         """The log-probability of each tree's labels; -inf for an impossible tree."""
@@ -180,7 +180,7 @@ class Model:
         return query.per_tree(self.family.score(log, batch) + sum_by_tree(gain, batch))
 
     def posterior(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> PerState:
-        """The distribution of each node's state given its whole tree; zeros if that is impossible."""
+        """The distribution of each node's state given its whole tree; 0 if that is impossible."""
         query, log = self._prepare(trees, log_emissions)
         return query.per_node(self.family.posterior(log, query.batch, query.weights(), query.extra))
 
@@ -212,12 +212,12 @@ class Model:
     def sample_states(
         self, key: PRNGKeyArray, trees: Trees, *, log_emissions: ArrayLike | None = None
     ) -> PerNode:
-        """One draw of all the states, given the labels. Copies of a tree are drawn independently."""
+        """One draw of all the states, given the labels. Copies of a tree get draws of their own."""
         query, log = self._prepare(trees, log_emissions)
         return query.per_node(self.family.decode(log, query.batch, query.extra, key)[0])
 
     def sample_labels(self, key: PRNGKeyArray, trees: Trees) -> Forest:
-        """Trees of the same shapes with labels drawn from the model. The old labels play no part."""
+        """Trees of the same shapes with labels drawn from the model. The old ones play no part."""
         forest = trees.unpack() if isinstance(trees, Batch) else trees
         query = Query(self._with_labels(), forest, shared=False, ignore_labels=True)
         codes = self.family.draw_labels(log_tables(self.tables), query.batch, key)
@@ -230,7 +230,7 @@ class Model:
         return query.per_node(jnp.where(query.batch.node_mask[:, None], jnp.exp(log_probs), 0))
 
     def surprise(self, trees: Trees) -> Float[Array, " nodes"]:
-        """Minus the log-probability of each node's label given all the others; 0 if it is missing."""
+        """Minus the log-probability of each node's label given the others; 0 if it is missing."""
         query, log = self._with_labels()._prepare(trees)
         own = self.family.conditionals(log, query.batch, True)[:, 0]
         return query.per_node(jnp.where(query.batch.labels < 0, 0, -own))

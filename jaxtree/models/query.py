@@ -107,7 +107,8 @@ class Query:
         lengths = (real,) if self._forest is not None else (real, len(mask))
         if values.shape not in [(length, *row) for length in lengths]:
             raise JaxtreeError(
-                f"{name} has the shape {values.shape}, but needs {(real, *row)}: one for each {unit}"
+                f"{name} has the shape {values.shape}, "
+                f"but needs {(real, *row)}: one for each {unit}"
             )
         library: Any = jnp if is_traced(values, mask) else np
         padded = library.pad(values, [(0, len(mask) - len(values))] + [(0, 0)] * len(row))

@@ -98,13 +98,14 @@ class Posterior:
             return np.asarray(values).reshape(self.num_chains, -1, *values.shape[1:])
 
         tables = {k: table for k, table in self.draws.tables._asdict().items() if table is not None}
-        groups = {"posterior": {name: by_chain(table) for name, table in tables.items()}}
+        groups: Any = {"posterior": {name: by_chain(table) for name, table in tables.items()}}
         if (scores := self.log_likelihood) is not None:
             groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
         if self.diverging is not None:
             groups["sample_stats"] = {"diverging": by_chain(self.diverging)}
         dims = {name: list(self.model.axes[name].names) for name in tables} | {"trees": ["tree"]}
-        labels = {"coords": dict.fromkeys(LABEL_AXES, [*self.model.vocabulary]), "dims": dims}  # noqa: RUF024
+        coords = {axis: list(self.model.vocabulary) for axis in LABEL_AXES}
+        labels: Any = {"coords": coords, "dims": dims}
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, **labels)
         return arviz.from_dict(groups, **labels)

@@ -66,19 +66,19 @@ class KernelClassifier(ClassifierMixin, TreeEstimator):
     def fit(self, X: Trees, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         trees, classes, weights = checked_examples(self._forest(X), y, sample_weight)
         options = self._options()
-        kernel: Callable
         if callable(self.kernel):
             if options:
                 raise JaxtreeError(f"a kernel given as a function cannot take {min(options)}")
-            kernel, gram = self.kernel, self.kernel(trees, trees)
+            self._kernel: Callable = self.kernel
+            gram = self.kernel(trees, trees)
         else:
             options |= {"decay": self.decay, "normalize": True}
-            kernel = partial(kernels.gram, kernel=self.kernel, **options)
-            gram = kernel(trees)
+            self._kernel = partial(kernels.gram, kernel=self.kernel, **options)
+            gram = kernels.gram(trees, kernel=self.kernel, **options)
         self.svc_ = SVC(kernel="precomputed", C=self.C, class_weight=self.class_weight)
         self.svc_.fit(np.asarray(gram), classes, weights)
         self.classes_, self.support_trees_ = self.svc_.classes_, trees[self.svc_.support_]
-        self._kernel, self._index = kernel, None
+        self._index = None
         if self.kernel == "subpath":
             self._index = kernels.SubpathIndex(self.support_trees_, **options)
         return self

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxtree.trees.chains import Chains, PerChain, equal_chains
 from jaxtree.trees.lanes import Jobs, assign_slots, make_jobs
@@ -28,15 +28,15 @@ class Block(NamedTuple):
     own. A slot is named `step * lanes + lane`.
     """
 
-    code: Int[ArrayLike, "*blocks steps lanes"]
+    code: Int[Array, "*blocks steps lanes"]
     """The node's row in the evidence table."""
-    children: Int[ArrayLike, "*blocks steps lanes"]
+    children: Int[Array, "*blocks steps lanes"]
     """The slot of the node's eldest child, or 0 for a leaf."""
-    has_younger: Bool[ArrayLike, "*blocks steps lanes"]
-    tree: Int[ArrayLike, "*blocks steps lanes"]
+    has_younger: Bool[Array, "*blocks steps lanes"]
+    tree: Int[Array, "*blocks steps lanes"]
     """The tree of which the node is the root, or -1."""
-    first_root_step: Int[ArrayLike, "*blocks"]
-    end_step: Int[ArrayLike, "*blocks"]
+    first_root_step: Int[Array, "*blocks"]
+    end_step: Int[Array, "*blocks"]
 
 
 class Layout(NamedTuple):
@@ -51,8 +51,8 @@ class Schedule(NamedTuple):
     """Blocks that cover a forest. Those in use come first."""
 
     blocks: Block
-    num_blocks: Int[ArrayLike, ""]
-    twin: Int[ArrayLike, " trees"]
+    num_blocks: Int[Array, ""]
+    twin: Int[Array, " trees"]
     """For each tree, the equal tree that is computed in its place."""
 
     @property
@@ -128,11 +128,11 @@ def make_schedule(
 
     grids = [a.reshape(num_blocks, steps, lanes) for a in (code, children, has_younger, root_of)]
     blocks = Block._make([*grids, first_root_step, end_step])
-    return Schedule(blocks, np.int32(len(parts)), tree_twin)
+    return Schedule._make([blocks, np.int32(len(parts)), tree_twin])
 
 
 def _worth_sharing(chains: Chains, kept: PerChain, twin: PerChain, lanes: int) -> PerChain:
-    """Share only up to the span past which waiting for the shared chains costs more than it saves."""
+    """Share only up to the span past which waiting for shared chains costs more than it saves."""
     uses = np.bincount(twin[kept])
     repeated = np.flatnonzero(uses > 1)
     length, height = chains.length[repeated], chains.height[repeated]
