@@ -38,6 +38,13 @@ def random_model(cls, num_states, vocabulary, seed=0):
     return cls(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]) for shape in shapes), vocabulary)
 
 
+def without_sharing(batch):
+    """A batch on which scores and counts compute every node, as posteriors and draws must."""
+    blocks = batch.unshared.blocks
+    by_label = blocks._replace(code=batch.labels[blocks.code] + 1)
+    return replace(batch, shared=batch.unshared._replace(blocks=by_label))
+
+
 def branched(trees):
     """The trees that have a pair of siblings."""
     is_later_child = (trees.parents >= 0) & (trees.parents != np.arange(trees.num_nodes) - 1)

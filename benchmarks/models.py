@@ -1,5 +1,6 @@
 """Scoring and the E-step of a PSTMM against C, and how the models' cost grows."""
 
+from functools import partial
 from statistics import geometric_mean
 
 import jax
@@ -37,6 +38,7 @@ def _times(trees):
         double = model.replace()
     in_float64 = jax.enable_x64(True)
     score, count = jax.jit(jt.PSTMM.log_prob), jax.jit(jt.PSTMM.expected_counts)
+    every = corpora.without_sharing(batch)
     ways = {
         "ours": (lambda: model.log_prob(batch), lambda: model.expected_counts(batch)),
         "ordinary": (lambda: ordinary.score(tables), lambda: ordinary.count(tables)),
@@ -49,19 +51,11 @@ def _times(trees):
             lambda: score(model, batch),
             lambda: count(model, batch),
         ),
-        "unshared": _unshared(model, batch),
+        "unshared": (lambda: model.log_prob(every), lambda: model.expected_counts(every)),
     }
     calls = {(way, job): pair[job] for way, pair in ways.items() for job in (0, 1)}
     times = side_by_side(calls | {"pack": lambda: jt.pack(trees)})
     return times | {("first", job): first[job] for job in (0, 1)}
-
-
-def _unshared(model, batch):
-    """The same calls with every node computed, by giving the other schedule label codes."""
-    blocks = batch.unshared.blocks
-    schedule = batch.unshared._replace(blocks=blocks._replace(code=batch.labels[blocks.code] + 1))
-    every = jt.Batch(**vars(batch) | {"shared": schedule})
-    return lambda: model.log_prob(every), lambda: model.expected_counts(every)
 
 
 def against_c():
@@ -129,8 +123,10 @@ def viterbi():
     for name, load in DATA.items():
         trees = load()
         model, batch = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary), jt.pack(trees)
-        calls = {"best": lambda m=model, b=batch: m.viterbi(b), "sum": _unshared(model, batch)[0]}
-        t = side_by_side(calls)
+        every = corpora.without_sharing(batch)
+        t = side_by_side(
+            {"best": partial(model.viterbi, batch), "sum": partial(model.log_prob, every)}
+        )
         rows.append(
             [name, f"{t['best'] / trees.num_nodes * 1e9:.0f}", f"{t['best'] / t['sum']:.1f}"]
         )

@@ -90,3 +90,13 @@ def test_hard_tables_and_evidence(shape, kind, spread):
 
 def test_a_model_without_states_sums_exactly():
     assert_as_in_float64(random_model(jt.LabelPairModel, labels="ab"), path("a" * 100_000))
+
+
+@pytest.mark.parametrize("gap", range(0, 70, 4))
+@pytest.mark.parametrize("call", [lambda f: f, jax.jit], ids=["direct", "jit"])
+def test_evidence_for_a_forbidden_step_never_lets_it_in(gap, call):
+    """Somewhere in this range, the floor on transitions stops being harmless."""
+    model, batch = chain_model(EYE, None, [1, 0]), jt.pack(path("ab"))
+    extra = np.zeros((len(batch.labels), 2))
+    extra[1, 0] = -gap
+    assert_allclose(call(jt.PSTMM.log_prob)(model, batch, log_emissions=extra)[0], -gap, atol=2e-6)

@@ -122,7 +122,7 @@ def test_label_models_are_naive_bayes():
 
 
 def test_hidden_states_tell_classes_apart_by_sibling_order():
-    strings, classes = ["(r (a) (b) (a) (b))", "(r (b) (a) (b) (a))"] * 10, [0, 1] * 10
+    strings, classes = ["(r (a) (b) (a) (b))", "(r (b) (a) (b) (a))"] * 40, [0, 1] * 40
     fitted = MarkovClassifier(num_states=3, format="sexpr").fit(strings, classes)
     probabilities = fitted.predict_proba(["(r (a) (b) (a) (b) (new))", "(r (b) (a))"])
     assert_allclose(probabilities, np.eye(2), atol=0.05)

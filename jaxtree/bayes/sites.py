@@ -88,7 +88,7 @@ def site_values(name: str, model: Model) -> dict[str, Array]:
 def latent_values(tables: Mapping[str, Any]) -> dict[str, Array]:
     """The inverse of `sample_log_table`, for tables by the names of their sites."""
     free = {k: table for k, table in tables.items() if table is not None and table.shape[-1] > 1}
-    return {f"{site}.logits": jnp.asarray(to_logits(table)) for site, table in free.items()}
+    return {f"{site}.logits": to_logits(table) for site, table in free.items()}
 
 
 def factor(

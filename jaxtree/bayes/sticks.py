@@ -2,7 +2,9 @@
 
 Each entry takes a Beta share of what the entries before it left. The shares' logits are
 independent under a Dirichlet, which suits diagonal mass matrices and mean-field guides, and in
-log space nothing has to be clipped, however sparse the prior.
+log space nothing has to be clipped, however sparse the prior. A sparse prior spreads a logit over
+hundreds of units, up to a steep wall that the data sets, so the tails are drawn in by an `arcsinh`:
+one step size then suits both.
 """
 
 from typing import Any
@@ -16,6 +18,8 @@ from numpyro.distributions import Distribution, constraints
 
 Support = Bool[np.ndarray, "*rows entries"]
 Logits = Float[Array, "*rows entries-1"]
+
+_LINEAR = 3.0  # a logit is left nearly as it is up to this size
 
 
 class StickLogits(Distribution):
@@ -37,13 +41,14 @@ class StickLogits(Distribution):
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Logits:
         keys, shape = jax.random.split(key, 3), sample_shape + self.batch_shape
         taken = jax.random.loggamma(keys[0], self.taken, shape)
-        logits = taken - jax.random.loggamma(keys[1], self.left, shape) + _offset(shape[-1])
+        logits = _drawn_in(taken - jax.random.loggamma(keys[1], self.left, shape))
         return jnp.where(self.is_free, logits, jax.random.normal(keys[2], shape))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         taken, left = _log_shares(value)
         beta = self.taken * taken + self.left * left - betaln(self.taken, self.left)
-        return jnp.where(self.is_free, beta, jax.scipy.stats.norm.logpdf(value))
+        stretch = jnp.logaddexp(value / _LINEAR, -value / _LINEAR) - np.log(2)
+        return jnp.where(self.is_free, beta + stretch, jax.scipy.stats.norm.logpdf(value))
 
 
 def to_log_table(logits: Logits, support: Support) -> Float[Array, "*rows entries"]:
@@ -54,11 +59,11 @@ def to_log_table(logits: Logits, support: Support) -> Float[Array, "*rows entrie
     return jnp.where(support, log, -jnp.inf)
 
 
-def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Float[np.ndarray, "*rows entries-1"]:
+def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Logits:
     """The inverse of `to_log_table`, with a zero taken as a very small number."""
     entries = np.maximum(np.asarray(table, np.float64), 1e-12)
     later = np.flip(np.flip(entries, -1).cumsum(-1), -1)[..., 1:]
-    return np.log(entries[..., :-1] / later) + _offset(later.shape[-1])
+    return _drawn_in(jnp.asarray(np.log(entries[..., :-1] / later)))
 
 
 def _is_free(support: Support) -> Bool[np.ndarray, "*rows entries-1"]:
@@ -70,6 +75,10 @@ def _offset(length: int) -> np.ndarray:
     return np.log(np.arange(length, 0, -1))
 
 
+def _drawn_in(log_odds: Logits) -> Logits:
+    return _LINEAR * jnp.arcsinh((log_odds + _offset(log_odds.shape[-1])) / _LINEAR)
+
+
 def _log_shares(logits: Logits) -> tuple[Logits, Logits]:
-    centred = logits - _offset(logits.shape[-1])
+    centred = _LINEAR * jnp.sinh(logits / _LINEAR) - _offset(logits.shape[-1])
     return jax.nn.log_sigmoid(centred), jax.nn.log_sigmoid(-centred)

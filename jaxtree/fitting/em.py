@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import xlogy
@@ -10,6 +11,7 @@ from tqdm.auto import tqdm
 from jaxtree.fitting.ascent import Run, ascend, best_run
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
+from jaxtree.inference.arithmetic import Scaled
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.results.fit import Fit
@@ -84,6 +86,8 @@ def _climb(
 ) -> Run:
     """EM from one start, with the prior plus `shift` as pseudo-counts. It ends with tables."""
     pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
+    # The floor on transitions sends this little even to a state that cannot be reached.
+    unused = 100 * np.exp(Scaled.log_floor(jnp.result_type(float))) * problem.size
 
     def update(masses: Arrays) -> tuple[float, Arrays]:
         tables = {name: normalised(mass) for name, mass in masses.items()}
@@ -92,7 +96,7 @@ def _climb(
             objective += xlogy(pseudo_counts[name], table).sum()
             mass = counts[name] + pseudo_counts[name]
             # A row that nothing uses has no best value, so it keeps the one it has.
-            counts[name] = np.where(mass.sum(-1, keepdims=True) > 1e-30, mass, table * 1e-30)
+            counts[name] = np.where(mass.sum(-1, keepdims=True) > unused, mass, table * unused)
         return objective, counts
 
     run = ascend(update, start, max_iter, tol, accelerate, bar, problem.size)

@@ -13,12 +13,9 @@ from jaxtree.models.tables import LABEL_AXES, Axes, as_table
 Prior = Any
 """One concentration for every entry; or, by table name, a number or an array for each table."""
 
-import os
-
-_STATE_MASS = float(os.environ.get("SM", 0.1))
-_LABEL_MASS = float(os.environ.get("LM", 0.1))
-_BAYES_STATE = float(os.environ.get("BS", 0.5))
-_BAYES_LABEL = float(os.environ.get("BL", 2))
+# Pseudo-counts for a whole row, at the mode. docs/models.md says how these were chosen.
+_STATE_MASS, _LABEL_MASS = 0.5, 4.0
+_BAYES_STATE, _BAYES_LABEL = 0.5, 2.0
 
 
 def default_concentration(

@@ -1,11 +1,14 @@
 """The ways to multiply messages: fast, safe, and maximising. The passes take one as a parameter."""
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxtree.inference.slots import read
 
 Matrix = Float[Array, "parents rows states"]
 Message = Float[Array, "parents states lanes"]
@@ -45,6 +48,11 @@ def reciprocal(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
 
 
+def sum_first(x: Float[Array, "terms *shape"]) -> Float[Array, "*shape"]:
+    """The sum over the first axis: term by term if there are few, which XLA can fuse."""
+    return reduce(jnp.add, x) if len(x) <= FEW_STATES else x.sum(0)
+
+
 def _product(subscripts: str, x: Array, y: Array) -> Array:
     # The default precision on a GPU is below float32.
     return jnp.einsum(subscripts, x, y, precision="highest")
@@ -64,6 +72,11 @@ class Logs:
     @staticmethod
     def to_log(x: Array) -> Array:
         return x
+
+    @classmethod
+    def transitions(cls, log_matrix: Matrix) -> Matrix:
+        """The matrix that `multiply` takes."""
+        return log_matrix
 
     @staticmethod
     def multiply(matrix: Matrix, message: Message) -> Product:
@@ -105,7 +118,15 @@ class Maxima(Logs):
 
     @staticmethod
     def multiply(matrix: Matrix, message: Message) -> Product:
-        return (matrix[..., None] + message[:, None]).max(2)
+        def improve(state: Array, best: Product) -> Product:
+            term = read(matrix, state, axis=2)[..., None] + read(message, state, axis=1)[:, None]
+            return jnp.where(term > best, term, best)
+
+        # XLA's own reduction over a middle axis takes five times as long. Unrolled in full, the
+        # loop would be fused with what makes the message, which is slower still.
+        parents, rows, states = matrix.shape
+        start = jnp.full((parents, rows, message.shape[2]), -jnp.inf, message.dtype)
+        return jax.lax.fori_loop(0, states, improve, start, unroll=min(5, -(-states // 2)))
 
 
 class LogsInStep(Logs):
@@ -121,7 +142,10 @@ class LogsInStep(Logs):
 
 
 class Scaled(Logs):
-    """Messages are rescaled probabilities, so that a step is one matrix product."""
+    """Messages are rescaled probabilities, so that a step is one matrix product.
+
+    Transitions below a floor are raised to it. `choice.run` checks that this changed nothing.
+    """
 
     one = 1.0
     times = staticmethod(jnp.multiply)
@@ -136,14 +160,17 @@ class Scaled(Logs):
         return slope * factor
 
     @staticmethod
-    def is_exact_for(log_matrix: Matrix | np.ndarray) -> Bool[Array, ""] | np.bool:
-        """Whether no evidence and no tree can make an underflow matter.
+    def log_floor(dtype: DTypeLike) -> float:
+        """The log of the least transition at which no evidence can make an underflow matter.
 
         With every transition at least e, each product is at least e², and the terms that underflow
-        are below the smallest normal number. The bound leaves their ratio under 1e-12.
+        are below the smallest normal number. This floor leaves their ratio under 1e-12.
         """
-        least = math.log(jnp.finfo(log_matrix.dtype).tiny) / 2 + 14
-        return (log_matrix.min() >= least) & (log_matrix.max() <= 1)
+        return math.log(jnp.finfo(dtype).tiny) / 2 + 14
+
+    @classmethod
+    def transitions(cls, log_matrix: Matrix) -> Matrix:
+        return jnp.exp(jnp.maximum(log_matrix, cls.log_floor(log_matrix.dtype)))
 
     @staticmethod
     def multiply(matrix: Matrix, message: Message) -> Product:

@@ -4,17 +4,16 @@ import operator
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Int
 
-from jaxtree.inference.arithmetic import Arithmetic, Scaled
+from jaxtree.inference.arithmetic import Arithmetic
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import read
 from jaxtree.trees.schedule import CORES, Block, Schedule
@@ -40,22 +39,17 @@ def fold_blocks(
     return lax.fori_loop(share[0], share[1], body, start)
 
 
-def run(
+def over_blocks(
     task: Callable[..., Result],
     arithmetic: Arithmetic,
     potentials: Potentials,
     schedule: Schedule,
     *arguments: Any,
-    allow_scaled: bool = True,
 ) -> Result:
-    """Sum `task(arithmetic, potentials, schedule, share, *arguments)` over shares of the blocks.
-
-    The scaled arithmetic takes the place of the one given whenever it is exact for these tables.
-    """
+    """Sum `task(arithmetic, potentials, schedule, share, *arguments)` over shares of the blocks."""
     if is_traced(potentials, schedule, arguments):
-        return _in_trace(task, arithmetic, allow_scaled, potentials, schedule, *arguments)
-    if allow_scaled and Scaled.is_exact_for(np.asarray(potentials.matrix)):
-        arithmetic = Scaled
+        everything = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
+        return task(arithmetic, potentials, schedule, everything, *arguments)
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
     workers = max(min(num_blocks, CORES if jax.default_backend() == "cpu" else 1), 1)
 
@@ -69,23 +63,6 @@ def run(
     others = [_pool(os.getpid()).submit(work, worker) for worker in range(1, workers)]
     first = work(0)
     return _sum(first, *(other.result() for other in others)) if others else first
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _in_trace(task: Callable, arithmetic: Arithmetic, allow_scaled: bool, *operands: Any) -> Any:
-    # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
-    @sequential_vmap
-    def whole(potentials: Potentials, schedule: Schedule, *arguments: Any) -> Any:
-        share = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
-
-        def using(choice: Arithmetic) -> Callable[[], Any]:
-            return lambda: task(choice, potentials, schedule, share, *arguments)
-
-        if not allow_scaled:
-            return using(arithmetic)()
-        return lax.cond(Scaled.is_exact_for(potentials.matrix), using(Scaled), using(arithmetic))
-
-    return whole(*operands)
 
 
 @cache

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxtree.inference.arithmetic import Arithmetic, LogsInStep, Product, finite_max, log_sum
-from jaxtree.inference.blocks import Share, fold_blocks, run
+from jaxtree.inference.blocks import Share, fold_blocks
+from jaxtree.inference.choice import run
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, scatter, slots_at
 from jaxtree.inference.sweep import Step, Sweep

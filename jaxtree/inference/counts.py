@@ -4,7 +4,7 @@ A derivative with respect to a log table is a posterior mass. Each tree's weight
 root and divided on the way down, and a shared chain adds up what its uses send it.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,13 +13,13 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxtree.inference.arithmetic import (
-    FEW_STATES,
     Logs,
     Message,
     Parts,
     Product,
     reciprocal,
     shares,
+    sum_first,
 )
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import compute_once, gather, scatter_add, slots_at
@@ -87,8 +87,7 @@ def add_counts(
             terms = jnp.moveaxis(Logs.spread(sweep.matrix, message, slope), 3, 0)
             each = scatter_add(flow.counts.matrix, gather(tree_of_code, slots.code), terms)
             flow = flow._replace(counts=flow.counts._replace(matrix=each))
-        joint = arithmetic.chain_rule(on_message, message)
-        posterior = reduce(jnp.add, joint) if len(joint) <= FEW_STATES else joint.sum(0)
+        posterior = sum_first(arithmetic.chain_rule(on_message, message))
         ring, posterior = compute_once(flow.ring, step, posterior)
         flow = pour(flow, slots, step, posterior.T)
         return on_step(flow._replace(on_message=on_message, own=own, ring=ring), step - 1)
@@ -96,7 +95,8 @@ def add_counts(
     def settle(flow: _Flow) -> _Flow:
         if tree_of_code is not None:
             return flow
-        matrix = flow.counts.matrix + arithmetic.chain_rule(flow.recent.sum(3), sweep.matrix)
+        unfloored = arithmetic.from_log(sweep.potentials.matrix)
+        matrix = flow.counts.matrix + arithmetic.chain_rule(flow.recent.sum(3), unfloored)
         return flow._replace(counts=flow.counts._replace(matrix=matrix), recent=start.recent)
 
     message, product = (sweep.zeros(sweep.parents, rows, lanes) for rows in (states, sweep.rows))

@@ -7,14 +7,15 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxtree.inference.arithmetic import Arithmetic, Logs, Maxima, Message
-from jaxtree.inference.blocks import Share, fold_blocks, run
+from jaxtree.inference.blocks import Share, fold_blocks
+from jaxtree.inference.choice import run
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, scatter
 from jaxtree.inference.sweep import Step, Sweep
 from jaxtree.trees.schedule import Block, Schedule
 
 PerNode = Int[Array, " nodes"]
-Decoded = tuple[PerNode, Float[Array, " trees"]]
+Decoded = tuple[Float[Array, " trees"], PerNode]
 
 
 def decode(
@@ -24,7 +25,7 @@ def decode(
     elders: PerNode,
     noise: Float[Array, "nodes states"] | None,
 ) -> Decoded:
-    """The best states and their scores; or, given Gumbel `noise`, a draw and the likelihoods."""
+    """The best scores and their states; or, given Gumbel `noise`, the likelihoods and a draw."""
     arithmetic = Maxima if noise is None else Logs
     arguments = potentials, unshared, parents, elders, noise
     return run(_decode_blocks, arithmetic, *arguments, allow_scaled=noise is not None)
@@ -56,13 +57,13 @@ def _decode_blocks(
 
         sweep = Sweep(arithmetic, potentials, block)
         tape = sweep.up()
-        states = sweep.over_roots(tape, at_roots, result[0])
+        states = sweep.over_roots(tape, at_roots, result[1])
         states = sweep.down(tape, lambda frame: frame.message, below, states)
-        return states, sweep.enter_scores(tape, result[1])
+        return sweep.enter_scores(tape, result[0]), states
 
-    start = jnp.zeros_like(parents), jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
-    states, scores = fold_blocks(visit, schedule, share, start)
-    return states.at[-1].set(0), scores
+    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype), jnp.zeros_like(parents)
+    scores, states = fold_blocks(visit, schedule, share, start)
+    return scores, states.at[-1].set(0)
 
 
 def hand_down(

@@ -4,16 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from jaxtree.inference.arithmetic import Arithmetic, Logs
-from jaxtree.inference.blocks import Share, fold_blocks, is_traced, run
+from jaxtree.inference.arithmetic import Arithmetic, Logs, sum_first
+from jaxtree.inference.blocks import Share, fold_blocks, is_traced
+from jaxtree.inference.choice import PerTree, run, score_blocks
 from jaxtree.inference.counts import add_counts
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.sweep import Sweep
 from jaxtree.trees.schedule import Block, Schedule
-
-PerTree = Float[Array, " trees"]
 
 
 def score(potentials: Potentials, schedule: Schedule) -> PerTree:
@@ -32,20 +31,8 @@ def count_each_tree(
     potentials: Potentials, unshared: Schedule, weights: PerTree, tree_index: Int[Array, " nodes"]
 ) -> Potentials:
     """As `count`, with a leading axis of trees on the counts of `matrix`."""
-    return run(_count_blocks, Logs, potentials, unshared, weights, tree_index, allow_scaled=False)[
-        1
-    ]
-
-
-def _score_blocks(
-    arithmetic: Arithmetic, potentials: Potentials, schedule: Schedule, share: Share
-) -> PerTree:
-    def visit(block: Block, scores: PerTree) -> PerTree:
-        sweep = Sweep(arithmetic, potentials, block)
-        return sweep.enter_scores(sweep.up(), scores)
-
-    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
-    return fold_blocks(visit, schedule, share, start)[schedule.twin]
+    operands = potentials, unshared, weights, tree_index
+    return run(_count_blocks, Logs, *operands, allow_scaled=False)[1]
 
 
 def _count_blocks(
@@ -72,13 +59,13 @@ def _count_blocks(
     shapes = (states,), (*each, *potentials.matrix.shape), (copies * codes, states)
     empty = Potentials(*(jnp.zeros(shape, zeros.dtype) for shape in shapes))
     scores, counts = fold_blocks(visit, schedule, share, (zeros, empty))
-    evidence = counts.evidence.reshape(copies, codes, states).sum(0)
+    evidence = sum_first(counts.evidence.reshape(copies, codes, states))
     return scores[schedule.twin], counts._replace(evidence=evidence)
 
 
 @jax.custom_vjp
 def _score(potentials: Potentials, schedule: Schedule) -> PerTree:
-    return run(_score_blocks, Logs, potentials, schedule)
+    return run(score_blocks, Logs, potentials, schedule)
 
 
 @jax.custom_vjp

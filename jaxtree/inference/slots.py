@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Int
 from jaxtree.trees.schedule import Block
 
 
-def read(buffer: ArrayLike, step: ArrayLike) -> Array:
-    return lax.dynamic_index_in_dim(buffer, step, 0, False, allow_negative_indices=False)
+def read(buffer: ArrayLike, step: ArrayLike, axis: int = 0) -> Array:
+    return lax.dynamic_index_in_dim(buffer, step, axis, False, allow_negative_indices=False)
 
 
 def write(buffer: Array, step: ArrayLike, values: Array) -> Array:

@@ -48,7 +48,7 @@ class Sweep:
 
     def __init__(self, arithmetic: Arithmetic, potentials: Potentials, block: Block) -> None:
         self.arithmetic, self.potentials, self.block = arithmetic, potentials, block
-        self.matrix = arithmetic.from_log(potentials.matrix)
+        self.matrix = arithmetic.transitions(potentials.matrix)
         self.parents, self.rows, self.states = self.matrix.shape
         self.siblings = potentials.num_sibling_rows
         self.steps, self.lanes = jnp.shape(block.code)

@@ -75,7 +75,7 @@ class HiddenStates(Family):
         potentials = jax.lax.stop_gradient(self._potentials(log, batch.labels, extra))
         evidence = potentials.evidence
         noise = None if key is None else jax.random.gumbel(key, evidence.shape, evidence.dtype)
-        states, scores = decode(potentials, batch.unshared, batch.parents, batch.elders, noise)
+        scores, states = decode(potentials, batch.unshared, batch.parents, batch.elders, noise)
         if key is None and is_traced(log, extra):
             scores += self._slope_of_best(log, batch, extra, states)
         return states, scores

@@ -100,10 +100,9 @@ def make_schedule(
     eldest_slots = [assign_slots(chains, block_jobs, lanes) for block_jobs in jobs]
 
     steps = floor.steps if floor else math.ceil(1.2 * node_room / num_blocks / lanes) + 64
-    if (
-        needed := max((int(slots.max()) // lanes + 1 for slots in eldest_slots), default=1)
-    ) > steps:
-        steps = round_up(needed)
+    # Steps that are not used cost no time, and few sizes mean few compilations.
+    while any(slots.max() // lanes >= steps for slots in eldest_slots):
+        steps *= 3
     shape = (num_blocks, steps * lanes)
     code = np.full(shape, node_room - 1 if labels is None else 0, np.int32)
     children = np.zeros(shape, np.int32)
@@ -190,6 +189,6 @@ def _best_width(jobs: list[Jobs], usual: int) -> int:
     def cost(width: int) -> float:
         steps = sum(int(block.fewest_steps(width).sum()) for block in jobs)
         # The usual width has a head start, since it is the likeliest to be compiled already.
-        return (steps + 20) * (width + _STEP_OVERHEAD) * (1 if width == usual else 1.25)
+        return (steps + 20) * (width + _STEP_OVERHEAD) * (1 if width == usual else 1.5)
 
     return min((width for width in _WIDTHS if width <= usual), key=cost)

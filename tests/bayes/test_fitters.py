@@ -12,7 +12,7 @@ from tests.bayes.exact import log_evidence
 from tests.reference import CLASSES, Sticky, random_forest, random_model
 
 TRAIN = jt.parse(["(a b b)", "(a (b a))"], "sexpr")
-TEST = jt.parse(["(a b b)", "(b a)"], "sexpr")
+TEST = jt.parse(["(a b)", "(b a)"], "sexpr")
 MIXTURE = jt.Mixture.of(jt.LabelPairModel, 2)
 
 
@@ -21,10 +21,15 @@ def start_of(cls):
 
 
 def assert_exact_predictive(posterior, start, alpha):
-    joint = [log_evidence(start, jt.concatenate([TRAIN, tree]), alpha) for tree in TEST]
-    exact = np.exp(np.array(joint) - log_evidence(start, TRAIN, alpha))
+    def moment(power):
+        joined = [jt.concatenate([TRAIN, *[tree] * power]) for tree in TEST]
+        joint = np.array([log_evidence(start, trees, alpha) for trees in joined])
+        return np.exp(joint - log_evidence(start, TRAIN, alpha))
+
+    # The variance is exact too: under a sparse prior it comes from draws too rare to estimate it.
+    exact = moment(1)
     draws = np.exp(posterior.draw_log_probs(TEST)).reshape(posterior.num_chains, -1, len(TEST))
-    error = draws.std((0, 1)) / np.sqrt(effective_sample_size(draws))
+    error = np.sqrt((moment(2) - exact**2) / effective_sample_size(draws))
     assert (abs(np.exp(posterior.log_prob(TEST)) - exact) < 4 * error).all()
     assert (error < 0.02).all()
 

@@ -1,0 +1,85 @@
+"""Choosing the arithmetic: the fast one wherever it is provably exact.
+
+The scaled arithmetic raises tiny transitions to a floor. A tree's likelihood is a polynomial, with
+no negative coefficient, in how far they are raised. So if a floor that is K times as high does not
+double the likelihood, the first floor added at most 1/K of it, and moved no posterior by more.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Float
+
+from jaxtree.inference.arithmetic import Arithmetic, Scaled
+from jaxtree.inference.blocks import Result, Share, fold_blocks, is_traced, over_blocks
+from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.sweep import Sweep
+from jaxtree.trees.schedule import Block, Schedule
+
+PerTree = Float[Array, " trees"]
+
+
+def score_blocks(
+    arithmetic: Arithmetic, potentials: Potentials, schedule: Schedule, share: Share
+) -> PerTree:
+    """The task that scores trees."""
+
+    def visit(block: Block, scores: PerTree) -> PerTree:
+        sweep = Sweep(arithmetic, potentials, block)
+        return sweep.enter_scores(sweep.up(), scores)
+
+    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
+    return fold_blocks(visit, schedule, share, start)[schedule.twin]
+
+
+def run(
+    task: Callable[..., Result], safe: Arithmetic, *operands: Any, allow_scaled: bool = True
+) -> Result:
+    """`over_blocks`, in the scaled arithmetic if that is exact and else in the `safe` one.
+
+    With `allow_scaled`, the first array of the task's result must be the trees' scores.
+    """
+    choose = _in_trace if is_traced(operands) else _choose
+    return choose(task, safe, allow_scaled, *operands)
+
+
+def _choose(
+    task: Callable,
+    safe: Arithmetic,
+    allow_scaled: bool,
+    potentials: Potentials,
+    schedule: Schedule,
+    *arguments: Any,
+) -> Any:
+    def safely() -> Any:
+        return over_blocks(task, safe, potentials, schedule, *arguments)
+
+    if not allow_scaled:
+        return safely()
+    library: Any = jnp if is_traced(potentials) else np
+    branch: Any = lax.cond if is_traced(potentials) else lambda go, yes, no: yes() if go else no()
+    matrix = library.asarray(potentials.matrix)
+    floor, tolerance = Scaled.log_floor(matrix.dtype), 8 * float(jnp.finfo(matrix.dtype).eps)
+    result = over_blocks(task, Scaled, potentials, schedule, *arguments)
+
+    def floor_is_harmless() -> Any:
+        raised = potentials._replace(matrix=library.maximum(matrix, floor - math.log(tolerance)))
+        higher = library.asarray(over_blocks(score_blocks, Scaled, raised, schedule))
+        scores = library.asarray(jax.tree.leaves(result)[0])
+        return (higher * (1 + tolerance * library.sign(higher)) <= scores + math.log(2)).all()
+
+    is_exact = branch(matrix.min() >= floor, lambda: True, floor_is_harmless)
+    return branch(is_exact & (matrix.max() <= 1), lambda: result, safely)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _in_trace(task: Callable, safe: Arithmetic, allow_scaled: bool, *operands: Any) -> Any:
+    # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
+    return sequential_vmap(partial(_choose, task, safe, allow_scaled))(*operands)
