@@ -5,7 +5,6 @@ The paper's 2004 extract of KEGG is not available. Give a table with the columns
 """
 
 import argparse
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -65,8 +64,6 @@ def main():
     )
     parser.add_argument("--plot", metavar="FILE", help="save the mean ROC curves")
     given = parser.parse_args()
-    # Short chains in different modes are what the predictive is meant to average over.
-    warnings.filterwarnings("ignore", ".*R-hat")
 
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     for kind, axes in zip("NO", figure.subplots(1, 2), strict=True):

@@ -62,13 +62,15 @@ def positives(walks, count, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one pattern, two short trials")
-    quick = parser.parse_args().quick
+    parser.add_argument("--bayes", action="store_true", help="add the posterior predictive")
+    options = vars(parser.parse_args())
+    quick = options["quick"]
     names, cells = ["Q3"] if quick else list(PATTERNS), []
     for name in names:
         trials = []
         for seed in range(2 if quick else 5):
             trees = positives(PATTERNS[name], 600, np.random.default_rng([int(name[1]), seed]))
-            trials.append(trial(trees[:200], trees[200:], seed, quick=quick)[1])
+            trials.append(trial(trees[:200], trees[200:], seed, **options)[1])
         cells.append(summarise(trials))
     for index, measure in enumerate(MEASURES):
         rows = [[method, *(column[method][index] for column in cells)] for method in cells[0]]

@@ -35,4 +35,6 @@ from .trees.batch import minibatches as minibatches
 from .trees.batch import pack as pack
 from .trees.forest import Forest as Forest
 from .trees.forest import concatenate as concatenate
+from .trees.shards import Shards as Shards
+from .trees.shards import write_shards as write_shards
 from .trees.vocabulary import Vocabulary as Vocabulary

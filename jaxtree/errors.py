@@ -1,5 +1,8 @@
 """What jaxtree raises and warns with."""
 
+from numbers import Integral
+from typing import Any
+
 
 class JaxtreeError(ValueError):
     """A fault in the user's input. The message names the place and the cause."""
@@ -7,3 +10,9 @@ class JaxtreeError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped before it settled, or a sampler's diagnostics are poor."""
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise JaxtreeError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)

@@ -1,18 +1,13 @@
 """The model file: a NumPy archive of arrays with a JSON header. docs/models.md gives the format."""
 
-import json
-import os
-import tokenize
-import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxtree.archive import Header, Location, read_archive, write_archive
 from jaxtree.errors import JaxtreeError
-from jaxtree.files import atomic_write
 from jaxtree.models import markov, stateless  # noqa: F401  (defines the classes that files name)
 from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model
@@ -20,12 +15,10 @@ from jaxtree.models.tables import check_probabilities
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
 
-VERSION = 1
-
 Stored = Model | Fit | Posterior
 
 
-def save(stored: Stored, path: str | os.PathLike[str]) -> None:
+def save(stored: Stored, path: Location) -> None:
     """Write a model, a fit or a posterior. If that fails, a file already at `path` stays whole."""
     if not isinstance(stored, Stored):
         raise JaxtreeError(f"cannot save a {type(stored).__name__}: only a model or a fit's result")
@@ -35,9 +28,7 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
     except JaxtreeError as error:
         raise JaxtreeError(f"cannot save this as a model: {error}") from error
     cls = model.component if isinstance(model, Mixture) else type(model)
-    header: dict[str, Any] = {
-        "format": "jaxtree",
-        "version": VERSION,
+    header: Header = {
         "kind": "model",
         "class": cls.__qualname__,
         "module": cls.__module__,
@@ -54,48 +45,17 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
         arrays |= {f"draws.{name}": table for name, table in stored.draws.tables._asdict().items()}
         arrays |= {key: getattr(stored, key) for key in ("history", "diverging", "log_likelihood")}
     arrays = {name: array for name, array in arrays.items() if array is not None}
-    text = json.dumps(header | {"arrays": list(arrays)}).encode()
-    with atomic_write(path) as file:
-        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+    write_archive(path, header["kind"], header, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: Location) -> Any:
     """Read what `save` wrote. No code runs: a model class of your own must be defined already."""
-    try:
-        with Path(path).open("rb") as file, zipfile.ZipFile(file) as archive:
-            return _restore(archive)
-    except JaxtreeError as error:
-        raise JaxtreeError(f"{path}: {error}") from error
-    except OSError as error:
-        raise JaxtreeError(f"{path}: cannot read: {error.strerror or error}") from error
-    except _DAMAGE as error:
-        raise JaxtreeError(f"{path}: not a jaxtree model file, or damaged ({error!r})") from error
+    with read_archive(path, "model", "fit", "posterior") as (header, arrays):
+        return _restore(header, arrays)
 
 
-_DAMAGE = (
-    *(zipfile.BadZipFile, EOFError, RuntimeError),  # from the archive
-    *(SyntaxError, tokenize.TokenError, MemoryError, OverflowError),  # from an array's header
-    *(ValueError, LookupError, TypeError, AttributeError),  # from ours
-)
-
-
-def _restore(archive: zipfile.ZipFile) -> Stored:
-    def array(name: str) -> np.ndarray:
-        member = archive.getinfo(f"{name}.npy")
-        if member.compress_type != zipfile.ZIP_STORED:
-            raise ValueError(f"{name} is compressed")
-        with archive.open(member) as file:
-            values = np.lib.format.read_array(file, allow_pickle=False)
-            if file.read(1):  # reaching the end is what checks the checksum
-                raise ValueError(f"{name} is longer than its shape")
-        return values
-
-    header = json.loads(array("header").tobytes())
-    if header["format"] != "jaxtree":
-        raise ValueError("another program's header")
-    if header["version"] != VERSION:
-        raise JaxtreeError(f"the file has format version {header['version']}; upgrade jaxtree")
-    arrays, cls = {name: array(name) for name in header["arrays"]}, _find_class(header)
+def _restore(header: Header, arrays: dict[str, np.ndarray]) -> Stored:
+    cls = _find_class(header)
     if header["components"] is not None:
         cls = Mixture.of(cls, header["components"])
     model = cls(*(arrays.get(f"model.{name}") for name in cls.axes), header["vocabulary"])
@@ -126,7 +86,7 @@ def _axes(cls: type[Model]) -> dict[str, list[str]]:
     return {name: list(axes.names) for name, axes in cls.axes.items()}
 
 
-def _find_class(header: dict[str, Any]) -> type[Model]:
+def _find_class(header: Header) -> type[Model]:
     """The class by name. Its module only breaks a tie, since a script's may differ between runs."""
 
     def descendants(cls: type[Model]) -> Iterator[type[Model]]:

@@ -18,6 +18,7 @@ LAYERS = [
     {"inference"},
     {"formats"},
     {"trees"},
+    {"archive"},
     {"files"},
     {"errors"},
 ]

@@ -1,23 +1,26 @@
 """Variational Bayes and Gibbs sampling: given the states, each row's posterior is Dirichlet."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import digamma, gammaln, log_softmax
-from tqdm.auto import tqdm
 
+from jaxtree.archive import Location
+from jaxtree.bayes.chains import Chains, run_chains
 from jaxtree.bayes.draws import from_chains, stack_of
-from jaxtree.errors import JaxtreeError
-from jaxtree.fitting.ascent import Run, ascend, best_run, progress_bar
+from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Arrays, Frozen, Problem, check_count, log_of, normalised
+from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
 from jaxtree.models.model import Model
 from jaxtree.models.query import Query, Trees
 from jaxtree.results.posterior import Posterior
 from jaxtree.trees.batch import on_device
+from jaxtree.trees.forest import Forest
 
 
 def fit_vb(
@@ -31,6 +34,7 @@ def fit_vb(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     restarts: int = 1,
     max_iter: int = 2000,
     tol: float = 1e-6,
@@ -49,29 +53,32 @@ def fit_vb(
     prior_volume = sum(map(_log_volume, priors.values()))
 
     def update(masses: Arrays) -> tuple[float, Arrays]:
-        log = {name: _expected_log(mass) for name, mass in masses.items()}
+        log = {name: _expected_log(masses[name]) for name in priors}
         bound, counts = problem.expect(log)
-        for name, mass in masses.items():
-            on = problem.support[name]
+        for name, on in problem.support.items():
+            mass = masses[name]
             bound += _log_volume(mass) + (priors[name] - mass)[on] @ log[name][on]
         return bound - prior_volume, {name: priors[name] + counts[name] for name in masses}
 
-    def run(restart: int, bar: tqdm) -> Run:
+    stopping = Stopping(max_iter, tol)
+    loop = problem.progress("fit_vb", progress, checkpoint, stopping)
+
+    def run(restart: int) -> Run:
         # From a random start, VB prunes states before they have found anything to explain.
-        log = {name: log_of(table) for name, table in chain_start(problem, restart).items()}
+        log = {name: log_of(table) for name, table in chain_start(problem, restart, loop).items()}
         counts = problem.expect(log)[1]
         start = {name: priors[name] + counts[name] for name in priors}
-        return ascend(update, start, max_iter, tol, True, bar, problem.size)
+        return ascend(update, start, stopping, True, problem.size, loop, f"start {restart + 1}")
 
-    best, _ = best_run("fit_vb", run, restarts, max_iter, tol, progress)
+    best, _ = best_run(run, restarts, stopping, loop)
     rng = np.random.default_rng(seed)
-    draws = {k: np.exp(_log_dirichlet(rng, mass, num_samples)) for k, mass in best.end.items()}
+    draws = {k: np.exp(_log_dirichlet(rng, best.end[k], num_samples)) for k in priors}
     return Posterior(
         problem.model({name: normalised(mass) for name, mass in best.end.items()}),
         stack_of(problem, draws),
-        history=np.array(best.history),
+        history=best.history,
         elbo=float(best.history[-1]),
-        fitted_to=problem.forest,
+        fitted_to=problem.trees if isinstance(problem.trees, Forest) else None,
     )
 
 
@@ -86,6 +93,7 @@ def fit_gibbs(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     num_samples: int = 500,
     num_chains: int = 2,
     num_warmup: int = 500,
@@ -100,34 +108,33 @@ def fit_gibbs(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
-    kept = check_count("num_samples", num_samples) * check_count("thinning", thinning)
-    sweeps, family = check_count("num_warmup", num_warmup, 0) + kept, problem.template.family
-    copies = problem.weights[: len(problem.forest)]
+    plan = Chains(num_chains, num_warmup, num_samples, thinning)
+    family, copies = problem.template.family, problem.weights
     if (copies % 1).any():
         raise JaxtreeError(
             "fit_gibbs draws states for each copy of a tree, so weights must be whole"
         )
     family.check_conjugate(problem.with_frozen({}))
-    every = problem.forest[np.repeat(np.arange(len(copies)), copies.astype(int))]
+    every = problem.require_memory()[np.repeat(np.arange(len(copies)), copies.astype(int))]
     query = Query(problem.template, every, shared=False)
     batch, ones = on_device(query.batch), jax.device_put(query.weights())
 
-    draws: list[Arrays] = []
-    with progress_bar("fit_gibbs", progress, check_count("num_chains", num_chains) * sweeps) as bar:
-        for chain in range(num_chains):
-            rng = np.random.default_rng([seed, chain, 1])
-            start = chain_start(problem, 0 if problem.has_start else chain)
-            log = {name: log_of(table) for name, table in start.items()}
-            for sweep, bits in enumerate(rng.integers(2**32, size=(sweeps, 2), dtype=np.uint32)):
-                key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-                counts = family.draw_counts(problem.with_frozen(log), batch, ones, key)._asdict()
-                for name, on in problem.support.items():
-                    mass = (problem.concentration[name] + np.asarray(counts[name])) * on
-                    log[name] = _log_dirichlet(rng, mass, 1)[0]
-                if sweep >= num_warmup and (sweeps - 1 - sweep) % thinning == 0:
-                    draws.append({name: np.exp(table) for name, table in log.items()})
-                bar.update()
-    return from_chains(problem, jax.tree.map(lambda *each: np.stack(each), *draws), num_chains)
+    def sweep(chain: int, index: int, log: Arrays) -> Arrays:
+        rng = np.random.default_rng([seed, chain, index, 1])
+        bits: Any = rng.integers(2**32, size=2, dtype=np.uint32)
+        key = jax.random.wrap_key_data(bits, impl="threefry2x32")
+        counts = family.draw_counts(problem.with_frozen(log), batch, ones, key)._asdict()
+        return {
+            k: _log_dirichlet(rng, (problem.concentration[k] + np.asarray(counts[k])) * on, 1)[0]
+            for k, on in problem.support.items()
+        }
+
+    def begin(_: int, start: Arrays) -> Arrays:
+        return {name: log_of(table) for name, table in start.items()}
+
+    loop = problem.progress("fit_gibbs", progress, checkpoint, plan)
+    logs = run_chains(problem, plan, loop, begin, sweep, lambda log: log)
+    return from_chains(problem, {name: np.exp(log) for name, log in logs.items()}, num_chains)
 
 
 def _expected_log(mass: np.ndarray) -> np.ndarray:

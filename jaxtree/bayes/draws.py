@@ -64,6 +64,9 @@ def posterior_from(
 def stack_of(problem: Problem, draws: Arrays) -> Model:
     """The draws of the fitted tables as a model, with each frozen table repeated."""
     count = len(next(iter(draws.values())))
+    # A sparse prior's draws underflow, and a zero would make some trees impossible.
+    least = np.finfo(jax.numpy.result_type(float)).tiny
+    draws = {name: np.maximum(draws[name], least * on) for name, on in problem.support.items()}
     tables = [
         draws[name] if name in draws else np.broadcast_to(table, (count, *table.shape))
         for name, table in problem.template.tables._asdict().items()
@@ -77,11 +80,13 @@ def from_chains(
     """The posterior of one of our samplers."""
     stacked = stack_of(problem, draws)
     posterior = Posterior(
-        _draw(stacked, -1), stacked, num_chains, diverging=diverging, fitted_to=problem.forest
+        _draw(stacked, -1),
+        stacked,
+        num_chains,
+        diverging=diverging,
+        fitted_to=problem.require_memory(),
     )
-    return _reviewed(
-        posterior, problem.weights[: len(problem.forest)], _treats_states_alike(problem)
-    )
+    return _reviewed(posterior, problem.weights, _treats_states_alike(problem))
 
 
 def _draw(draws: Model, index: int) -> Model:

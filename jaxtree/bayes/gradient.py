@@ -1,7 +1,7 @@
 """NUTS and stochastic variational inference, by NumPyro, with the states summed out."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -10,24 +10,28 @@ import numpy as np
 import numpyro
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array
-from numpyro.infer import NUTS, SVI, Trace_ELBO, init_to_value
-from numpyro.infer.autoguide import AutoNormal
+from jaxtyping import Array, Int, PRNGKeyArray
+from numpyro.distributions import Normal
+from numpyro.infer import NUTS, SVI, Trace_ELBO
+from numpyro.infer.util import log_density
 
+from jaxtree.archive import Location
+from jaxtree.bayes.chains import Chains, run_chains
 from jaxtree.bayes.draws import from_chains, stack_of
 from jaxtree.bayes.sites import latent_values, sample_log_table
 from jaxtree.bayes.sticks import to_log_table
-from jaxtree.errors import JaxtreeError
-from jaxtree.fitting.ascent import progress_bar
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.gradient import total_log_likelihood
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Arrays, Frozen, Problem, check_count
-from jaxtree.models.families import PerTree
+from jaxtree.fitting.problem import Arrays, Density, Frozen, Problem
+from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.results.posterior import Posterior
-from jaxtree.trees.batch import Batch, minibatches
+from jaxtree.trees.batch import Minibatches, minibatches
+
+Sites = dict[str, Array]
 
 
 def fit_nuts(
@@ -41,6 +45,7 @@ def fit_nuts(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     num_samples: int = 500,
     num_chains: int = 2,
     num_warmup: int = 300,
@@ -55,28 +60,18 @@ def fit_nuts(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
-    length = check_count("num_warmup", num_warmup, 0) + check_count("num_samples", num_samples)
-    joint = partial(_joint, problem, problem.batch, problem.weights)
-    chains = range(check_count("num_chains", num_chains))
-    starts = [
-        latent_values(chain_start(problem, 0 if problem.has_start else chain)) for chain in chains
-    ]
-    kernel = NUTS(joint, target_accept_prob=target_accept_prob, max_tree_depth=max_tree_depth)
-    # Stepping the kernel here, not through `MCMC`, compiles it once for all the chains.
-    begin = jax.jit(lambda key, start: kernel.init(key, num_warmup, start, (), {}))
-    step = jax.jit(lambda state: kernel.sample(state, (), {}))
-    kept = []
-    with progress_bar("fit_nuts", progress, num_chains * length) as bar:
-        for key, start in zip(
-            jax.random.split(jax.random.key(seed), num_chains), starts, strict=True
-        ):
-            state = begin(key, start)
-            for index in range(length):
-                state = jax.block_until_ready(step(state))
-                kept += [(state.z, state.diverging)] if index >= num_warmup else []
-                bar.update()
-    sites, diverging = jax.tree.map(lambda *each: np.stack(each), *kept)
-    return from_chains(problem, _tables(problem, sites, len(kept)), num_chains, diverging)
+    plan = Chains(num_chains, num_warmup, num_samples)
+    settings = num_warmup, target_accept_prob, max_tree_depth
+    move = partial(_nuts_step, problem.template.family, settings, problem.density())
+    sites, diverging = run_chains(
+        problem,
+        plan,
+        problem.progress("fit_nuts", progress, checkpoint, plan, settings),
+        begin=lambda chain, start: move(_key(seed, chain), latent_values(start), None),
+        step=lambda chain, index, state: move(state.rng_key, state.z, state),
+        keep=lambda state: (state.z, state.diverging),
+    )
+    return from_chains(problem, _tables(problem, sites, len(diverging)), num_chains, diverging)
 
 
 def fit_svi(
@@ -90,6 +85,7 @@ def fit_svi(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     num_steps: int = 1500,
     batch_size: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -105,58 +101,111 @@ def fit_svi(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
-    rate = optax.cosine_decay_schedule(0.1, check_count("num_steps", num_steps), 0.01)
-    keys, joint = jax.random.split(jax.random.key(seed), 3), partial(_joint, problem)
-    everything = problem.batch, jnp.asarray(problem.weights)
-    stack = None
+    check_count("num_steps", num_steps)
+    check_count("num_samples", num_samples)
+    rng, data, stack = np.random.default_rng(seed), problem.density(), None
     if batch_size is not None:
         size = check_count("batch_size", batch_size)
-        stack = minibatches(problem.forest, size, problem.template.vocabulary, seed=seed)
+        stack = minibatches(problem.require_memory(), size, problem.template.vocabulary, seed=seed)
 
-    # With minibatches, a pass over all the trees is what the user wants to avoid.
-    start = latent_values(chain_start(problem, 0, max_iter=200 if stack is None else 10))
-    guide = AutoNormal(joint, init_loc_fn=init_to_value(values=start))
-    svi = SVI(joint, guide, optimizer or optax.adam(rate), Trace_ELBO())
-
-    @jax.jit
-    def step(state: Any, index: Array, stack: Any, batch: Batch, weights: PerTree) -> tuple:
-        if stack is not None:
-            batch = stack[index]
-            weights = weights[stack.trees[index]] * batch.tree_mask * len(stack)
-        return svi.update(state, batch, weights)
-
-    state, history, rng = svi.init(keys[0], *everything), [], np.random.default_rng(seed)
     count = 1 if stack is None else len(stack)
     order = np.concatenate([rng.permutation(count) for _ in range(num_steps // count + 1)])
-    with progress_bar("fit_svi", progress, num_steps) as bar:
-        for index in order[:num_steps]:
-            state, loss = step(state, index, stack, *everything)
-            history.append(-float(loss))
-            if not np.isfinite(history[-1]):
-                raise JaxtreeError("fit_svi diverged; give the optimizer a smaller learning rate")
-            bar.update()
 
-    fitted = svi.get_params(state)
-    bound = Trace_ELBO(check_count("num_samples", num_samples), vectorize_particles=False)
-    loss = jax.jit(lambda *data: bound.loss(keys[1], fitted, joint, guide, *data))(*everything)
-    draws = _tables(
-        problem, guide.sample_posterior(keys[2], fitted, sample_shape=(num_samples,)), num_samples
-    )
+    def advance(index: int, carry: tuple[Any, np.ndarray]) -> tuple[Any, np.ndarray]:
+        state, history = carry
+        state, loss, _ = step(state.rng_key, state, stack, order[index])
+        history[index] = -float(loss)
+        if not np.isfinite(history[index]):
+            raise JaxtreeError("fit_svi diverged; give the optimizer a smaller learning rate")
+        return state, history
+
+    with problem.progress("fit_svi", progress, checkpoint, num_steps, batch_size) as loop:
+        # With minibatches, a pass over all the trees is what the user wants to avoid.
+        start = latent_values(chain_start(problem, 0, loop, 200 if stack is None else 10))
+        family, optimizer = problem.template.family, optimizer or _adam(num_steps)
+        step = partial(_svi_step, family, optimizer, data, start)
+        first = step(_key(seed, 0), None, None, 0)[0], np.zeros(num_steps)
+        state, history = loop.iterate("steps", first, advance, num_steps)
+
+    losses, key = np.empty(num_samples), state.rng_key
+    for sample in range(num_samples):
+        following, loss, fitted = step(key, state, None, order[0])
+        losses[sample], key = loss, following.rng_key
+    sites = {}
+    for site, at in start.items():
+        centre, spread = fitted[f"{site}.centre"], np.exp(fitted[f"{site}.spread"])
+        sites[site] = rng.normal(centre, spread, (num_samples, *at.shape))
+    draws = _tables(problem, sites, num_samples)
     return Posterior(
         problem.model({name: table.mean(0) for name, table in draws.items()}),
         stack_of(problem, draws),
-        history=np.array(history),
-        elbo=-float(loss),
-        fitted_to=problem.forest,
+        history=history,
+        elbo=-float(np.mean(losses)),
+        fitted_to=problem.require_memory(),
     )
 
 
-def _joint(problem: Problem, batch: Batch, weights: PerTree) -> None:
+def _joint(family: Family, data: Density) -> None:
     """The NumPyro model of a problem."""
-    concentration: Any = problem.concentration
-    log = {k: sample_log_table(k, concentration[k], on) for k, on in problem.support.items()}
-    tables = jax.tree.map(jnp.asarray, problem.with_frozen(log))
-    numpyro.factor("trees", total_log_likelihood(problem.template.family, tables, batch, weights))
+    log = {k: sample_log_table(k, data.concentration[k], on) for k, on in data.support.items()}
+    total = total_log_likelihood(family, data.log._replace(**log), data.batch, data.weights)
+    numpyro.factor("trees", total)
+
+
+# These two build NumPyro's objects inside `jit` and take the data as arguments, so that all chains
+# and all fits of one size share the compiled code. Without a state they give the first one.
+@partial(jax.jit, static_argnums=(0, 1))
+def _nuts_step(
+    family: Family, settings: tuple, data: Density, key: PRNGKeyArray, start: Sites, state: Any
+) -> Any:
+    num_warmup, accept, depth = settings
+    kernel = NUTS(
+        potential_fn=lambda sites: -log_density(_joint, (family, data), {}, sites)[0],
+        target_accept_prob=accept,
+        max_tree_depth=depth,
+    )
+    first = kernel.init(key, num_warmup, start, (), {})
+    return first if state is None else kernel.sample(state, (), {})
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _svi_step(
+    family: Family,
+    optimizer: optax.GradientTransformation,
+    data: Density,
+    start: Sites,
+    key: PRNGKeyArray,
+    state: Any,
+    stack: Minibatches | None,
+    index: Int[Array, ""],
+) -> tuple[Any, Array | None, Sites]:
+    """The next state, with the loss and the guide's parameters at this one."""
+
+    def guide(data: Density) -> None:
+        for site, at in start.items():
+            spread = numpyro.param(f"{site}.spread", jnp.full_like(at, np.log(0.1)))
+            centre = numpyro.param(f"{site}.centre", at)
+            numpyro.sample(site, Normal(centre, jnp.exp(spread)).to_event())
+
+    if stack is not None:
+        batch = stack[index]
+        weights = data.weights[stack.trees[index]] * batch.tree_mask * len(stack)
+        data = data._replace(batch=batch, weights=weights)
+    svi = SVI(partial(_joint, family), guide, optimizer, Trace_ELBO())
+    first = svi.init(key, data)
+    if state is None:
+        return first, None, {}
+    return *svi.update(state._replace(rng_key=key), data), svi.get_params(state)
+
+
+def _key(seed: int, chain: int) -> PRNGKeyArray:
+    # Plain integers, unlike a typed key, can go into a checkpoint.
+    return jax.random.fold_in(jax.random.PRNGKey(seed), chain)
+
+
+@cache
+def _adam(num_steps: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(0.1, num_steps, 0.01))
 
 
 def _tables(problem: Problem, sites: dict[str, Any], count: int) -> Arrays:

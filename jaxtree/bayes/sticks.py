@@ -7,6 +7,7 @@ hundreds of units, up to a steep wall that the data sets, so the tails are drawn
 one step size then suits both.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 
-Support = Bool[np.ndarray, "*rows entries"]
+Support = Bool[Array | np.ndarray, "*rows entries"]
 Logits = Float[Array, "*rows entries-1"]
 
 _LINEAR = 3.0  # a logit is left nearly as it is up to this size
@@ -33,24 +34,41 @@ class StickLogits(Distribution):
     pytree_data_fields = ("taken", "left", "is_free")
 
     def __init__(self, concentration: Float[Array, "*rows entries"], support: Support) -> None:
-        mass, self.is_free = jnp.where(support, concentration, 0), _is_free(support)
-        later = jax.lax.cumsum(mass, mass.ndim - 1, reverse=True)[..., 1:]
-        self.taken, self.left = (jnp.where(self.is_free, x, 1) for x in (mass[..., :-1], later))
+        self.taken, self.left, self.is_free = _betas(concentration, support)
         super().__init__(batch_shape=self.taken.shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Logits:
-        keys, shape = jax.random.split(key, 3), sample_shape + self.batch_shape
-        taken = jax.random.loggamma(keys[0], self.taken, shape)
-        logits = _drawn_in(taken - jax.random.loggamma(keys[1], self.left, shape))
-        return jnp.where(self.is_free, logits, jax.random.normal(keys[2], shape))
+        return _sample(key, self.taken, self.left, self.is_free, sample_shape + self.batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        taken, left = _log_shares(value)
-        beta = self.taken * taken + self.left * left - betaln(self.taken, self.left)
-        stretch = jnp.logaddexp(value / _LINEAR, -value / _LINEAR) - np.log(2)
-        return jnp.where(self.is_free, beta + stretch, jax.scipy.stats.norm.logpdf(value))
+        return _log_prob(value, self.taken, self.left, self.is_free)
 
 
+# NumPyro runs a model outside `jit` to set it up, which would compile each operation on its own.
+@jax.jit
+def _betas(concentration: Array, support: Support) -> tuple[Logits, Logits, Array]:
+    mass, is_free = jnp.where(support, concentration, 0), _is_free(support)
+    later = jax.lax.cumsum(mass, mass.ndim - 1, reverse=True)[..., 1:]
+    return jnp.where(is_free, mass[..., :-1], 1), jnp.where(is_free, later, 1), is_free
+
+
+@partial(jax.jit, static_argnums=4)
+def _sample(key: PRNGKeyArray, taken: Logits, left: Logits, is_free: Array, shape: tuple) -> Logits:
+    keys = jax.random.split(key)
+    masses = jnp.stack([jnp.broadcast_to(mass, shape) for mass in (taken, left)])
+    logits = _drawn_in(jnp.subtract(*jax.random.loggamma(keys[0], masses)))
+    return jnp.where(is_free, logits, jax.random.normal(keys[1], shape))
+
+
+@jax.jit
+def _log_prob(value: Logits, taken: Logits, left: Logits, is_free: Array) -> Logits:
+    share, rest = _log_shares(value)
+    beta = taken * share + left * rest - betaln(taken, left)
+    stretch = jnp.logaddexp(value / _LINEAR, -value / _LINEAR) - np.log(2)
+    return jnp.where(is_free, beta + stretch, jax.scipy.stats.norm.logpdf(value))
+
+
+@jax.jit
 def to_log_table(logits: Logits, support: Support) -> Float[Array, "*rows entries"]:
     """The log of the table that these logits stand for."""
     is_free, ends = _is_free(support), [(0, 0)] * (logits.ndim - 1)
@@ -66,15 +84,17 @@ def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Logits:
     return _drawn_in(jnp.asarray(np.log(entries[..., :-1] / later)))
 
 
-def _is_free(support: Support) -> Bool[np.ndarray, "*rows entries-1"]:
-    any_later = np.flip(np.logical_or.accumulate(np.flip(support, -1), -1), -1)[..., 1:]
-    return support[..., :-1] & any_later
+def _is_free(support: Support) -> Bool[Array, "*rows entries-1"]:
+    entries = jnp.arange(support.shape[-1])
+    last = jnp.where(support, entries, 0).max(-1, keepdims=True)
+    return ((entries < last) & support)[..., :-1]
 
 
 def _offset(length: int) -> np.ndarray:
     return np.log(np.arange(length, 0, -1))
 
 
+@jax.jit
 def _drawn_in(log_odds: Logits) -> Logits:
     return _LINEAR * jnp.arcsinh((log_odds + _offset(log_odds.shape[-1])) / _LINEAR)
 

@@ -40,6 +40,9 @@ DEFAULT_STATES = 10
 @click.option(
     "--labels-of", type=click.Path(), metavar="MODEL", help="Use this model's vocabulary."
 )
+@click.option(
+    "--checkpoint", type=Destination(), help="Keep the fit's state here, and resume from it."
+)
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--restarts", type=click.IntRange(1), help="How many starts to try.")
 @click.option("--max-iter", type=click.IntRange(1), help="The most steps for each start.")

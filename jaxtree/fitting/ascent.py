@@ -1,15 +1,16 @@
 """Iterating a map that never lowers its objective, faster, from several starts."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
+from jaxtyping import Float
 
-from jaxtree.errors import ConvergenceWarning, JaxtreeError
-from jaxtree.fitting.problem import Arrays, check_count, log_of
+from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
+from jaxtree.fitting.problem import Arrays, log_of
+from jaxtree.fitting.progress import Progress
 from jaxtree.results.fit import CONVERGED, FELL, OUT_OF_STEPS
 
 Update = Callable[[Arrays], tuple[float, Arrays]]
@@ -23,104 +24,99 @@ class Point(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Where one start led."""
+    """Where one start has led. It has a `stop_reason` once it is over."""
 
-    end: Arrays
-    history: list[float]
-    stop_reason: str
+    end: Any
+    history: Float[np.ndarray, " steps"]
+    stop_reason: str = ""
 
 
-def progress_bar(name: str, progress: bool | None, total: int | None = None) -> tqdm:
-    """A bar on standard error: always, never, or by default only on a terminal."""
-    return tqdm(
-        desc=name, total=total, disable=None if progress is None else not progress, leave=False
-    )
+class Stopping(NamedTuple):
+    """Stop after `max_iter` steps, or once the objective gains less than `tol` of itself."""
+
+    max_iter: int
+    tol: float
+
+    def is_small(self, gain: float, objective: float) -> bool:
+        return gain < self.tol * max(abs(objective), 1)
+
+    def reason(self, history: np.ndarray) -> str:
+        return OUT_OF_STEPS if len(history) > self.max_iter else ""
 
 
 def best_run(
-    name: str,
-    run: Callable[[int, tqdm], Run],
-    restarts: int,
-    max_iter: int,
-    tol: float,
-    progress: bool | None,
+    run: Callable[[int], Run], restarts: int, stopping: Stopping, progress: Progress
 ) -> tuple[Run, np.ndarray]:
-    """The best of `run(restart, bar)`, with a warning if it had not converged, and all the ends."""
-    check_count("max_iter", max_iter, 0)
-    if not tol >= 0:
-        raise JaxtreeError(f"tol must not be negative, and is {tol}")
-    ends, best = [], None
-    with progress_bar(name, progress) as bar:
-        for restart in range(check_count("restarts", restarts)):
-            latest = run(restart, bar)
+    """The best of `run(restart)`, with a warning if it had not converged, and all the ends."""
+    with progress:
+        check_count("max_iter", stopping.max_iter, 0)
+        if not stopping.tol >= 0:
+            raise JaxtreeError(f"tol must not be negative, and is {stopping.tol}")
+        best = run(0)
+        ends = [best.history[-1]]
+        for latest in map(run, range(1, check_count("restarts", restarts))):
             ends.append(latest.history[-1])
-            best = latest if best is None or ends[-1] > best.history[-1] else best
-    assert best is not None
+            best = latest if ends[-1] > best.history[-1] else best
     if best.stop_reason != CONVERGED:
         advice = {
             OUT_OF_STEPS: "raise max_iter, or fit again from the result",
             FELL: "each entry of a sibling step must be a sum of entries of the log tables",
         }[best.stop_reason]
-        message = f"{name} did not converge: {best.stop_reason} after {len(best.history) - 1} steps"
-        warnings.warn(f"{message}; {advice}", ConvergenceWarning, stacklevel=3)
+        outcome = f"{best.stop_reason} after {len(best.history) - 1} steps"
+        message = f"{progress.name} did not converge: {outcome}; {advice}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return best, np.array(ends)
 
 
 def ascend(
     update: Update,
     start: Arrays,
-    max_iter: int,
-    tol: float,
+    stopping: Stopping,
     accelerate: bool,
-    bar: tqdm,
     size: float,
+    progress: Progress,
+    stage: str,
 ) -> Run:
-    """Step until a round gains less than `tol` of the objective. `size` is the data's, in nodes."""
-    current = Point(start, *update(start))
-    history, settled = [current.objective], current.objective
-    points = _accelerated(update, current) if accelerate else _plain(update, current)
-    while len(history) <= max_iter and np.isfinite(current.objective):
-        point, ends_round = next(points)
-        if not point.objective >= current.objective:
-            rounding = 50 * jnp.finfo(jnp.result_type(float)).eps * (abs(current.objective) + size)
-            is_noise = point.objective >= current.objective - float(rounding)
-            return Run(current.masses, history, CONVERGED if is_noise else FELL)
-        current = point
-        history.append(current.objective)
-        bar.set_postfix(objective=f"{current.objective:.7g}", refresh=False)
-        bar.update()
-        if ends_round:
-            if current.objective - settled < tol * max(abs(current.objective), 1):
-                return Run(current.masses, history, CONVERGED)
-            settled = current.objective
-    return Run(current.masses, history, OUT_OF_STEPS)
+    """Climb in rounds, and end with masses. `size` is the data's, in nodes.
 
+    A round is one step; or with `accelerate`, two steps and then a leap along their curve, if that
+    leads higher (SQUAREM, Varadhan and Roland 2008).
+    """
+    rounding = 50 * float(jnp.finfo(jnp.result_type(float)).eps)
 
-def _step(update: Update, point: Point) -> Point:
-    return Point(point.following, *update(point.following))
+    def at(masses: Arrays) -> Point:
+        return Point(masses, *update(masses))
 
+    def moved(run: Run, point: Point) -> Run:
+        if (loss := run.end.objective - point.objective) <= 0:
+            history = np.append(run.history, point.objective)
+            progress.bar.set_postfix(objective=f"{point.objective:.7g}", refresh=False)
+            return Run(point, history, stopping.reason(history))
+        is_noise = loss <= rounding * (abs(run.end.objective) + size)
+        return run._replace(stop_reason=CONVERGED if is_noise else FELL)
 
-def _plain(update: Update, point: Point) -> Iterator[tuple[Point, bool]]:
-    while True:
-        point = _step(update, point)
-        yield point, True
+    def round_(_: int, state: tuple[Run, float, float]) -> tuple[Run, float, float] | None:
+        first, settled, reach = state
+        if first.stop_reason:
+            return None
+        first = run = moved(first, at(first.end.following))
+        if accelerate and not run.stop_reason:
+            run = moved(run, at(run.end.following))
+        reached, is_whole = run.end.objective, run is not first or not accelerate
+        if run.stop_reason != FELL and is_whole and stopping.is_small(reached - settled, reached):
+            run = run._replace(stop_reason=CONVERGED)
+        if accelerate and not run.stop_reason:
+            leap, length = _leap(first.end.masses, run.end.masses, run.end.following, reach)
+            if (tried := at(leap)).objective >= reached:
+                return moved(run, tried), reached, reach * (3 if length == reach else 1)
+            reach = max(length / 3, 1.0)
+        return run, reached, reach
 
-
-def _accelerated(update: Update, point: Point) -> Iterator[tuple[Point, bool]]:
-    """SQUAREM (Varadhan and Roland 2008): after two steps, try a leap along their curve."""
-    reach = 1.0
-    while True:
-        first = _step(update, point)
-        yield first, False
-        point = _step(update, first)
-        yield point, True
-        leap, length = _leap(first.masses, point.masses, point.following, reach)
-        tried = Point(leap, *update(leap))
-        if tried.objective >= point.objective:
-            point, reach = tried, reach * (3 if length == reach else 1)
-            yield point, False
-        else:
-            reach = max(length / 3, 1)
+    point = at(start)
+    history = np.array([point.objective])
+    run = Run(point, history, stopping.reason(history) if np.isfinite(point.objective) else FELL)
+    run = progress.iterate(stage, (run, point.objective, 1.0), round_)[0]
+    return run._replace(end=run.end.masses)
 
 
 def _leap(first: Arrays, second: Arrays, third: Arrays, reach: float) -> tuple[Arrays, float]:
@@ -132,7 +128,7 @@ def _leap(first: Arrays, second: Arrays, third: Arrays, reach: float) -> tuple[A
         slopes[name], bends[name] = b - a, c - 2 * b + a
 
     def size(change: Arrays) -> float:
-        return sum(float((third[name] * change[name] ** 2).sum()) for name in third) ** 0.5
+        return sum(float((third[name] * change[name] ** 2).sum()) for name in sorted(third)) ** 0.5
 
     length = min(max(size(slopes) / max(size(bends), 1e-300), 1), reach)
     # Bounded, so that no leap buries an entry deeper than later steps can bring it back from.

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import xlogy
-from tqdm.auto import tqdm
 
-from jaxtree.fitting.ascent import Run, ascend, best_run
+from jaxtree.archive import Location
+from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
+from jaxtree.fitting.progress import Progress
 from jaxtree.inference.arithmetic import Scaled
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
@@ -28,6 +29,7 @@ def fit_em(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     restarts: int = 1,
     max_iter: int = 2000,
     tol: float = 1e-6,
@@ -37,7 +39,7 @@ def fit_em(
 
     Args:
         model: A model class, or a model to start from. Its zeros stay zero.
-        trees: The training trees.
+        trees: The training trees: a `Forest`, a `Batch`, or `Shards` on disk.
         num_states: The number of hidden states, for a class that has them.
         vocabulary: By default a batch's own; or the labels in the forest, with a catch-all for
             unseen ones unless `prior=1`.
@@ -47,6 +49,8 @@ def fit_em(
         frozen: The names of tables to keep as `model` has them, or a dict of tables.
         seed: Chooses the random starts. One seed gives one result.
         progress: Whether to show a progress bar; by default only on a terminal.
+        checkpoint: A file in which to keep the fit's state. If the fit is stopped, the same call
+            goes on from there and ends at the same model.
         restarts: How many starts to try, keeping the best. A model given is the first.
         max_iter: The most steps for each start. Reaching it gives a `ConvergenceWarning`.
         tol: Stop once a round of steps gains less than this fraction of the objective.
@@ -55,34 +59,38 @@ def fit_em(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=True
     )
+    stopping = Stopping(max_iter, tol)
+    loop = problem.progress("fit_em", progress, checkpoint, stopping, accelerate)
 
-    def run(restart: int, bar: tqdm) -> Run:
-        return _climb(problem, problem.start(restart), -1, max_iter, tol, accelerate, bar)
+    def run(restart: int) -> Run:
+        start = problem.start(restart)
+        return _climb(problem, start, -1, stopping, accelerate, loop, f"start {restart + 1}")
 
-    best, ends = best_run("fit_em", run, restarts, max_iter, tol, progress)
-    return Fit(problem.model(best.end), np.array(best.history), best.stop_reason, ends)
+    best, ends = best_run(run, restarts, stopping, loop)
+    return Fit(problem.model(best.end), best.history, best.stop_reason, ends)
 
 
-def chain_start(problem: Problem, index: int, max_iter: int = 200) -> Arrays:
+def chain_start(problem: Problem, index: int, progress: Progress, max_iter: int = 200) -> Arrays:
     """Where a Bayesian fitter begins: the user's model, or a rough mode from a random start.
 
     This is the mode of the logits, which exists for any prior.
     """
     start = problem.start(index)
     if problem.has_start and index == 0:
-        problem.refuse_impossible({name: log_of(table) for name, table in start.items()})
+        problem.refuse_impossible(start)
         return start
-    return _climb(problem, start, 0, max_iter, 1e-4, True, tqdm(disable=True)).end
+    stopping = Stopping(max_iter, 1e-4)
+    return _climb(problem, start, 0, stopping, True, progress, f"rough fit {index + 1}").end
 
 
 def _climb(
     problem: Problem,
     start: Arrays,
     shift: int,
-    max_iter: int,
-    tol: float,
+    stopping: Stopping,
     accelerate: bool,
-    bar: tqdm,
+    progress: Progress,
+    stage: str,
 ) -> Run:
     """EM from one start, with the prior plus `shift` as pseudo-counts. It ends with tables."""
     pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
@@ -90,7 +98,7 @@ def _climb(
     unused = 100 * np.exp(Scaled.log_floor(jnp.result_type(float))) * problem.size
 
     def update(masses: Arrays) -> tuple[float, Arrays]:
-        tables = {name: normalised(mass) for name, mass in masses.items()}
+        tables = {name: normalised(masses[name]) for name in pseudo_counts}
         objective, counts = problem.expect({name: log_of(table) for name, table in tables.items()})
         for name, table in tables.items():
             objective += xlogy(pseudo_counts[name], table).sum()
@@ -99,7 +107,7 @@ def _climb(
             counts[name] = np.where(mass.sum(-1, keepdims=True) > unused, mass, table * unused)
         return objective, counts
 
-    run = ascend(update, start, max_iter, tol, accelerate, bar, problem.size)
+    run = ascend(update, start, stopping, accelerate, problem.size, progress, stage)
     if not np.isfinite(run.history[0]):
-        problem.refuse_impossible({name: log_of(table) for name, table in start.items()})
-    return run._replace(end={name: normalised(mass) for name, mass in run.end.items()})
+        problem.refuse_impossible(start)
+    return run._replace(end={name: normalised(run.end[name]) for name in pseudo_counts})

@@ -11,17 +11,17 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 from scipy.special import softmax
-from tqdm.auto import tqdm
 
+from jaxtree.archive import Location
 from jaxtree.errors import JaxtreeError
-from jaxtree.fitting.ascent import Run, best_run
+from jaxtree.fitting.ascent import Run, Stopping, best_run
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Frozen, Problem, log_of
+from jaxtree.fitting.problem import Density, Frozen, Problem, log_of
 from jaxtree.models.families import Family, PerTree
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import Tables
-from jaxtree.results.fit import CONVERGED, OUT_OF_STEPS, Fit
+from jaxtree.results.fit import CONVERGED, Fit
 from jaxtree.trees.batch import Batch
 
 _PATIENCE = 50  # steps; unlike EM, an optimiser may go down before it goes up
@@ -39,6 +39,7 @@ def fit_map(
     frozen: Frozen = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: Location | None = None,
     restarts: int = 1,
     max_iter: int = 5000,
     tol: float = 1e-6,
@@ -53,49 +54,46 @@ def fit_map(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=True
     )
-    optimizer = optimizer or _RPROP
-    pseudo_counts = {name: c - 1 for name, c in problem.concentration.items()}
+    optimizer, data, stopping = optimizer or _RPROP, problem.density(), Stopping(max_iter, tol)
+    loop = problem.progress("fit_map", progress, checkpoint, stopping)
 
-    def run(restart: int, bar: tqdm) -> Run:
-        start = {name: log_of(table) for name, table in problem.start(restart).items()}
-        problem.refuse_impossible(start)
-        fixed = problem.with_frozen(start), problem.support, pseudo_counts, problem.weights
-        data = *jax.device_put(fixed), problem.batch
-        best = logits = jax.device_put(
-            {k: np.where(on, start[k], 0) for k, on in problem.support.items()}
-        )
-        state, history, peaks, reason = optimizer.init(logits), [], [-np.inf], OUT_OF_STEPS
-        for _ in range(max_iter + 1):
-            value, following, state = _step(problem.template.family, optimizer, logits, state, data)
-            history.append(float(value))
-            if np.isnan(history[-1]):
-                raise JaxtreeError("fit_map diverged; give the optimizer a smaller learning rate")
-            best = logits if history[-1] > peaks[-1] else best
-            logits = following
-            peaks.append(max(peaks[-1], history[-1]))
-            bar.update()
-            if len(history) > _PATIENCE and peaks[-1] - peaks[-_PATIENCE] < tol * max(
-                -peaks[-1], 1
-            ):
-                reason = CONVERGED
-                break
+    def step(_: int, state: tuple[Run, Any, Any]) -> tuple[Run, Any, Any] | None:
+        run, logits, inner = state
+        if run.stop_reason:
+            return None
+        value, following, inner = _step(problem.template.family, optimizer, logits, inner, data)
+        history = np.append(run.history, float(value))
+        if np.isnan(history[-1]):
+            raise JaxtreeError("fit_map diverged; give the optimizer a smaller learning rate")
+        peak, earlier = history.max(), history[:-_PATIENCE].max(initial=-np.inf)
+        reason = CONVERGED if stopping.is_small(peak - earlier, peak) else stopping.reason(history)
+        is_best = history.argmax() == len(run.history)
+        return Run(logits if is_best else run.end, history, reason), following, inner
+
+    def run(restart: int) -> Run:
+        problem.refuse_impossible(start := problem.start(restart))
+        logits = jax.device_put({k: log_of(np.where(t > 0, t, 1)) for k, t in start.items()})
+        state = Run(logits, np.empty(0)), logits, optimizer.init(logits)
+        best, history, reason = loop.iterate(f"start {restart + 1}", state, step)[0]
         end = {k: softmax(np.where(on, best[k], -np.inf), -1) for k, on in problem.support.items()}
-        return Run(end, history[: np.argmax(history) + 1], reason)
+        return Run(end, history[: history.argmax() + 1], reason)
 
-    best, ends = best_run("fit_map", run, restarts, max_iter, tol, progress)
-    return Fit(problem.model(best.end), np.array(best.history), best.stop_reason, ends)
+    best, ends = best_run(run, restarts, stopping, loop)
+    return Fit(problem.model(best.end), best.history, best.stop_reason, ends)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _step(
-    family: Family, optimizer: Any, logits: dict[str, Array], state: Any, data: tuple
+    family: Family, optimizer: Any, logits: dict[str, Array], state: Any, data: Density
 ) -> tuple:
-    tables, support, pseudo_counts, weights, batch = data
+    tables, support, concentration, batch, weights = data
 
     def loss(logits: dict[str, Array]) -> Array:
         log = {k: jax.nn.log_softmax(jnp.where(support[k], x, -jnp.inf)) for k, x in logits.items()}
         # The density on the simplex itself: no Jacobian for the logits.
-        log_prior = sum(jnp.vdot(pseudo_counts[k], jnp.where(support[k], log[k], 0)) for k in log)
+        log_prior = sum(
+            jnp.vdot(concentration[k] - 1, jnp.where(support[k], log[k], 0)) for k in log
+        )
         return -total_log_likelihood(family, tables._replace(**log), batch, weights) - log_prior
 
     value, slope = jax.value_and_grad(loss)(logits)

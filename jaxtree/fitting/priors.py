@@ -15,7 +15,7 @@ Prior = Any
 
 # Pseudo-counts for a whole row, at the mode. docs/models.md says how these were chosen.
 _STATE_MASS, _LABEL_MASS = 0.5, 4.0
-_BAYES_STATE, _BAYES_LABEL = 0.5, 2.0
+_BAYES_STATE, _BAYES_LABEL = 0.2, 2.0
 
 
 def default_concentration(

@@ -1,19 +1,27 @@
 """What all the fitters share: the checked options, the packed trees, and starting points."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
-from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Array
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.archive import Location
+from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.fitting.data import InMemory, InShards
 from jaxtree.fitting.priors import Prior, by_table, checked_concentration, default_concentration
+from jaxtree.fitting.progress import Progress
+from jaxtree.models.families import PerTree
 from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model
-from jaxtree.models.query import Query, Trees
+from jaxtree.models.query import Trees
 from jaxtree.models.tables import Tables, as_table
-from jaxtree.trees.batch import Batch, as_forest, on_device
+from jaxtree.trees.batch import Batch, as_forest
+from jaxtree.trees.forest import Forest
+from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import Vocabulary
 
 Arrays = dict[str, np.ndarray]
@@ -22,10 +30,15 @@ Arrays = dict[str, np.ndarray]
 Frozen = str | Iterable[str] | Mapping[str, ArrayLike] | None
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise JaxtreeError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
+class Density(NamedTuple):
+    """The arrays of a problem's posterior density, for the fitters that run under `jit`."""
+
+    log: Tables
+    """Log tables, of which only the frozen ones count."""
+    support: dict[str, Array]
+    concentration: dict[str, Array]
+    batch: Batch
+    weights: PerTree
 
 
 def table_shapes(cls: Any, num_states: int | None, num_labels: int) -> dict[str, tuple[int, ...]]:
@@ -63,27 +76,23 @@ class Problem:
         for_mode: bool,
     ) -> None:
         self.seed, self.has_start = check_count("seed", seed, 0), isinstance(model, Model)
-        self.forest = trees.unpack() if isinstance(trees, Batch) else as_forest(trees)
-        if (
-            isinstance(trees, Batch)
-            and weights is not None
-            and np.shape(weights) == trees.tree_mask.shape
-        ):
-            weights = np.asarray(weights)[np.asarray(trees.tree_mask)]
-        if vocabulary is None and isinstance(trees, Batch):
-            vocabulary = trees.vocabulary
+        if isinstance(trees, Batch):
+            if weights is not None and np.shape(weights) == trees.tree_mask.shape:
+                weights = np.asarray(weights)[np.asarray(trees.tree_mask)]
+            vocabulary = trees.vocabulary if vocabulary is None else vocabulary
+            trees = trees.unpack()
+        self.trees = trees if isinstance(trees, Shards) else as_forest(trees)
         if isinstance(model, Model):
             self.template = _checked_start(model, num_states, vocabulary)
         else:
             self.template = self._uniform(model, num_states, vocabulary, prior)
         fixed = self._freeze(frozen)
 
-        query = Query(self.template, self.forest, shared=True)
-        self.batch = on_device(query.batch)
-        self.weights: Any = np.asarray(query.weights(weights), float)
+        source: Any = InShards if isinstance(trees, Shards) else InMemory
+        self._data = source(self.template, trees, weights)
+        self.weights: np.ndarray = self._data.weights
         if not self.weights.any():
             raise JaxtreeError("there is nothing to fit: no tree, or none with a weight above 0")
-        self.size = float(self.weights[: len(self.forest)] @ self.forest.sizes)
         self._tables = {
             k: np.asarray(t, np.float64) for k, t in self.template.tables._asdict().items()
         }
@@ -92,7 +101,29 @@ class Problem:
         }
         if not self.support:
             raise JaxtreeError("there is nothing to fit: every table is frozen")
-        self.concentration = self._concentration(prior, for_mode)
+        label_counts = self._count_labels()
+        self.size = float(label_counts.sum())
+        self.concentration = self._concentration(prior, label_counts[1:], for_mode)
+
+    def require_memory(self) -> Forest:
+        """The trees, for a fitter that cannot stream them."""
+        if isinstance(self.trees, Shards):
+            raise JaxtreeError("only fit_em and fit_vb take Shards; give this fitter a Forest")
+        return self.trees
+
+    def progress(
+        self, name: str, progress: bool | None, checkpoint: Location | None, *options: Any
+    ) -> Progress:
+        """The loop for a fitter with these further `options`."""
+        fingerprint = hashlib.sha256()
+        if checkpoint is not None:
+            kind = type(self.template).__name__, self.template.vocabulary, jax.enable_x64.value
+            facts = name, *options, *kind, self.seed, self.has_start, list(self.support)
+            fingerprint.update(ascii(facts).encode())
+            tables = *self._tables.values(), *self.concentration.values()
+            for array in (*tables, self.weights, *self._data.identity):
+                fingerprint.update(array.tobytes())
+        return Progress(name, progress, checkpoint, fingerprint.hexdigest())
 
     def start(self, restart: int) -> Arrays:
         """The user's model at first; else rows drawn uniformly from the simplex."""
@@ -108,23 +139,42 @@ class Problem:
         frozen = {name: log_of(table) for name, table in self._tables.items() if name not in log}
         return self.template.Tables(**frozen, **log)
 
+    def density(self) -> Density:
+        self.require_memory()
+        prior = self.with_frozen({}), self.support, self.concentration
+        return Density(*jax.device_put((*prior, self._data.batch, self._data.padded_weights)))
+
     def expect(self, log: Arrays) -> tuple[float, Arrays]:
         """The E-step: the weighted log-likelihood, and the expected counts."""
-        scores, counts = self.template.family.count(self.with_frozen(log), self.batch, self.weights)
-        return self.total(scores), {k: np.asarray(getattr(counts, k), np.float64) for k in log}
+        tables, ends = (
+            self.with_frozen(log),
+            np.cumsum([1, *(table.size for table in log.values())]),
+        )
 
-    def total(self, scores: ArrayLike) -> float:
-        """The weighted sum, in float64 so that small gains show."""
-        return float(np.where(self.weights > 0, np.asarray(scores), 0) @ self.weights)
-
-    def refuse_impossible(self, log: Arrays) -> None:
-        """Name a tree that these tables rule out, if there is one."""
-        scores = self.template.family.count(self.with_frozen(log), self.batch, self.weights)[0]
-        if (ruled_out := np.flatnonzero(~(np.asarray(scores) > -np.inf) & (self.weights > 0))).size:
-            raise JaxtreeError(
-                f"{self.forest.describe(ruled_out[0])} is impossible under the starting model, "
-                "whose zeros stay zero; remove the tree, or the zeros that forbid it"
+        def summand(batch: Batch, weights: Any) -> np.ndarray:
+            scores, counts = self.template.family.count(tables, batch, weights)
+            # In float64, so that small gains show.
+            total = np.where(weights > 0, np.asarray(scores), 0) @ weights
+            return np.concatenate(
+                [[total], *(np.asarray(getattr(counts, name)).ravel() for name in log)]
             )
+
+        total, *counts, _ = np.split(self._data.sum(summand, ends[-1], list(log.values())), ends)
+        return float(total[0]), {
+            k: c.reshape(log[k].shape) for k, c in zip(log, counts, strict=True)
+        }
+
+    def refuse_impossible(self, tables: Arrays) -> None:
+        """Name a tree that these tables rule out, if there is one."""
+        if np.isfinite(self.expect({name: log_of(table) for name, table in tables.items()})[0]):
+            return
+        scores = np.asarray(self.model(tables).log_prob(self.trees))
+        tree = np.argmax(~(scores > -np.inf) & (self.weights > 0))
+        name = f"tree {tree}" if isinstance(self.trees, Shards) else self.trees.describe(int(tree))
+        raise JaxtreeError(
+            f"{name} is impossible under the starting model, whose zeros stay zero; "
+            "remove the tree, or the zeros that forbid it"
+        )
 
     def model(self, tables: Arrays) -> Model:
         return self.template.replace(**tables)
@@ -133,7 +183,7 @@ class Problem:
         self, cls: Any, num_states: int | None, labels: Iterable[str] | None, prior: Prior
     ) -> Model:
         if labels is None:
-            present = self.forest.labels_present()
+            present = self.trees.labels_present()
             is_flat = not isinstance(prior, Mapping | tuple | None) and np.array_equal(prior, 1)
             labels = present if is_flat else present.with_unknown()
         if not (labels := Vocabulary(labels)):
@@ -154,11 +204,18 @@ class Problem:
             )
         return names
 
-    def _concentration(self, prior: Prior, for_mode: bool) -> Arrays:
+    def _count_labels(self) -> np.ndarray:
+        """The weighted number of nodes with a missing label, and with each of the others."""
+        length = len(self.template.vocabulary) + 1
+
+        def summand(batch: Batch, weights: np.ndarray) -> np.ndarray:
+            node_weights = weights[np.asarray(batch.tree_index)] * np.asarray(batch.node_mask)
+            return np.bincount(np.asarray(batch.labels) + 1, node_weights, length)
+
+        return self._data.sum(summand, length, [self.weights])
+
+    def _concentration(self, prior: Prior, label_counts: np.ndarray, for_mode: bool) -> Arrays:
         given, axes = by_table(prior, list(self.template.axes)), self.template.axes
-        codes = self.forest.codes_in(self.template.vocabulary) + 1
-        node_weights = self.weights[self.forest.tree_index]
-        label_counts = np.bincount(codes, node_weights, len(self.template.vocabulary) + 1)[1:]
         result = {}
         for name, support in self.support.items():
             default = default_concentration(axes[name], support.shape[-1], label_counts, for_mode)

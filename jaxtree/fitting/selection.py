@@ -8,10 +8,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from jaxtree.errors import JaxtreeError
-from jaxtree.fitting.ascent import progress_bar
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.fitting.em import fit_em
-from jaxtree.fitting.problem import check_count
+from jaxtree.fitting.progress import progress_bar
 from jaxtree.models.model import Model
 from jaxtree.results.fit import Fit
 from jaxtree.trees.batch import as_forest

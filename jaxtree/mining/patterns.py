@@ -9,14 +9,13 @@ import numpy as np
 from jaxtyping import Int
 from scipy.special import kl_div
 
-from jaxtree.errors import JaxtreeError
-from jaxtree.fitting.problem import check_count
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.formats.writing import to_strings
 from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.fragments import placements, shapes
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
-from jaxtree.trees.batch import Batch
+from jaxtree.trees.batch import unpacked
 from jaxtree.trees.forest import Forest
 
 _LEAST_COUNT = 3
@@ -79,7 +78,7 @@ def find_patterns(
     check_count("top", top)
     if not 0 < significance < 1:
         raise JaxtreeError(f"significance must lie between 0 and 1, not {significance}")
-    forest = trees.unpack() if isinstance(trees, Batch) else trees
+    forest = unpacked(trees)
     states, scores = map(np.asarray, model.viterbi(forest))
     if (impossible := np.flatnonzero(scores == -np.inf)).size:
         raise JaxtreeError(f"{forest.describe(impossible[0])} is impossible under this model")

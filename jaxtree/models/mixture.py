@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from numbers import Integral
 from typing import Any, ClassVar
 
 import jax
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.inference.arithmetic import log_sum, shares
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.model import Model
@@ -157,9 +156,8 @@ class Mixture(Model):
         """The class of mixtures of so many models of class `cls`."""
         if not (isinstance(cls, type) and issubclass(cls, Model)) or "weights" in cls.axes:
             raise JaxtreeError(f"cannot mix {cls!r}: it must be a model class, and not a mixture")
-        if not isinstance(num_components, Integral) or num_components < 1:
-            raise JaxtreeError(f"num_components must be a positive integer, not {num_components!r}")
-        return _mixture_class(cls, int(num_components))
+        component: Any = cls
+        return _mixture_class(component, check_count("num_components", num_components))
 
     @property
     def components(self) -> list[Model]:

@@ -17,7 +17,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.models.arrays import sum_by_tree
 from jaxtree.models.families import Family, PerNode, PerState, PerTree
 from jaxtree.models.hidden import HiddenStates
-from jaxtree.models.query import Query, Trees
+from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import (
     STATE_AXES,
     Axes,
@@ -26,7 +26,7 @@ from jaxtree.models.tables import (
     check_probabilities,
     log_tables,
 )
-from jaxtree.trees.batch import Batch
+from jaxtree.trees.batch import unpacked
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.vocabulary import UNKNOWN, Vocabulary
 
@@ -150,11 +150,13 @@ class Model:
         tables = map(np.asarray, jax.tree.leaves(self))
         return sum(int(np.count_nonzero(table)) - table[..., 0].size for table in tables)
 
+    @streams
     def log_prob(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> PerTree:
         """The log-probability of each tree's labels; -inf for an impossible tree."""
         query, log = self._prepare(trees, log_emissions, shared=log_emissions is None)
         return query.per_tree(self.family.score(log, query.batch, query.extra))
 
+    @streams
     def log_odds(self, trees: Trees, background: "Model") -> PerTree:
         """How much likelier each tree is than under `background`: a score fair to all sizes.
 
@@ -172,6 +174,7 @@ class Model:
         odds = own - background.family.score(other_log, other.batch)
         return query.per_tree(jnp.where(own == -jnp.inf, own, odds))
 
+    @streams
     def size_corrected_score(self, trees: Trees) -> PerTree:
         """The score of Ueda et al.: each probability is multiplied by the length of its row."""
         query, log = self._prepare(trees, shared=True)
@@ -218,7 +221,7 @@ class Model:
 
     def sample_labels(self, key: PRNGKeyArray, trees: Trees) -> Forest:
         """Trees of the same shapes with labels drawn from the model. The old ones play no part."""
-        forest = trees.unpack() if isinstance(trees, Batch) else trees
+        forest = unpacked(trees)
         query = Query(self._with_labels(), forest, shared=False, ignore_labels=True)
         codes = self.family.draw_labels(log_tables(self.tables), query.batch, key)
         return replace(forest, labels=np.array(query.per_node(codes)), vocabulary=self.vocabulary)

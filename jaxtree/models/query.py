@@ -1,7 +1,8 @@
 """The way from what a user passes to padded arrays, and back."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +12,18 @@ from jaxtyping import Array
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.blocks import is_traced
-from jaxtree.models.families import PerState, PerTree
+from jaxtree.models.families import Function, PerState, PerTree
 from jaxtree.models.tables import as_table
 from jaxtree.trees.batch import Batch, Room, as_forest, pack_arrays
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.schedule import round_up
+from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 if TYPE_CHECKING:
     from jaxtree.models.model import Model
 
-Trees = Forest | Batch
+Trees = Forest | Batch | Shards
 
 
 class Query:
@@ -43,7 +45,7 @@ class Query:
     ) -> None:
         _refuse_stack(model)
         has_labels = getattr(model, "emission", 0) is not None
-        self._forest = None if isinstance(trees, Batch) else as_forest(trees)
+        self._forest: Forest | None = None
         if isinstance(trees, Batch):
             if has_labels and trees.vocabulary != model.vocabulary:
                 raise JaxtreeError(
@@ -52,6 +54,7 @@ class Query:
                 )
             batch = trees
         else:
+            trees = self._forest = as_forest(trees)
             if ignore_labels or not has_labels:
                 trees = replace(trees, labels=np.full_like(trees.labels, MISSING))
             # Models without states run no recursion, except to draw labels.
@@ -70,15 +73,7 @@ class Query:
         if weights is None:
             return self.batch.tree_mask.astype(float)
         values = self._padded("weights", weights, self.batch.tree_mask, "tree", ())
-        if (
-            not is_traced(values)
-            and (wrong := np.flatnonzero(~(values >= 0) | np.isinf(values))).size
-        ):
-            raise JaxtreeError(
-                f"the weight of tree {wrong[0]} is {values[wrong[0]]}; "
-                "weights must be finite and not negative"
-            )
-        return values
+        return values if is_traced(values) else checked_weights(values, len(values))
 
     def per_tree(self, values: Array) -> Array:
         return values if self._forest is None else _first(values, len(self._forest))
@@ -119,6 +114,37 @@ class Query:
 
 
 _NO_NAMES = Vocabulary()
+
+
+def checked_weights(weights: ArrayLike | None, num_trees: int) -> Any:
+    """A float64 copy of a weight for each tree; by default 1."""
+    values = np.ones(num_trees) if weights is None else as_table("weights", weights)
+    if values.shape != (num_trees,):
+        raise JaxtreeError(
+            f"weights has the shape {values.shape}, but needs {(num_trees,)}: one for each tree"
+        )
+    if (wrong := np.flatnonzero(~(values >= 0) | np.isinf(values))).size:
+        raise JaxtreeError(
+            f"the weight of tree {wrong[0]} is {values[wrong[0]]}; "
+            "weights must be finite and not negative"
+        )
+    return values
+
+
+def streams(query: Function) -> Function:
+    """Let a method that gives a score for each tree take `Shards` too."""
+
+    @wraps(query)
+    def over_shards(self: Any, trees: Any, *arguments: Any, **named: Any) -> Array:
+        if not isinstance(trees, Shards):
+            return query(self, trees, *arguments, **named)
+        if named.get("log_emissions") is not None:
+            raise JaxtreeError("shards take no log_emissions; iterate over them for forests")
+        return trees.per_tree(
+            lambda batch: query(self, batch, *arguments, **named), self.vocabulary
+        )
+
+    return cast(Function, over_shards)
 
 
 def _first(values: Array, count: int) -> Array:

@@ -13,8 +13,9 @@ from scipy.special import logsumexp
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.blocks import is_traced
 from jaxtree.models.model import Model
-from jaxtree.models.query import Query, Trees
+from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
+from jaxtree.trees.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +42,11 @@ class Posterior:
     """The training trees, or in their place the `log_likelihood` of each."""
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        """The model's labels."""
+        return self.model.vocabulary
+
+    @property
     def num_draws(self) -> int:
         """The number of draws in all the chains."""
         return len(jax.tree.leaves(self.draws)[0])
@@ -62,6 +68,7 @@ class Posterior:
         score = self.model.family.score
         return self._stack(lambda log: query.per_tree(score(log, query.batch, query.extra)), query)
 
+    @streams
     def log_prob(
         self, trees: Trees, *, log_emissions: ArrayLike | None = None
     ) -> Float[Array, " trees"]:

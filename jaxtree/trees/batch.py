@@ -142,12 +142,17 @@ def on_device(batch: Batch) -> Batch:
         return jax.device_put(batch)
 
 
+def unpacked(trees: Any) -> Forest:
+    """The forest itself, or that of a batch."""
+    return trees.unpack() if isinstance(trees, Batch) else as_forest(trees)
+
+
 def as_forest(trees: Any) -> Forest:
     """Refuse anything but a forest."""
     if not isinstance(trees, Forest):
-        raise JaxtreeError(
-            f"expected a Forest, not a {type(trees).__name__}; jaxtree.parse reads strings"
-        )
+        kind = type(trees).__name__
+        hint = "iterate over it for forests" if kind == "Shards" else "jaxtree.parse reads strings"
+        raise JaxtreeError(f"expected a Forest, not a {kind}; {hint}")
     return trees
 
 

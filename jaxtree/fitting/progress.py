@@ -1,0 +1,98 @@
+"""The loop of every fitter: it shows a bar, and keeps a checkpoint to resume from."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from jaxtree.archive import Location, read_archive, write_archive
+from jaxtree.errors import JaxtreeError
+
+State = TypeVar("State")
+
+_LEAST_PAUSE = 1.0  # seconds between checkpoints
+_WORK_PER_WRITE = 20  # so that checkpoints take at most a twentieth of the time
+
+
+def progress_bar(name: str, progress: bool | None, total: int | None = None) -> tqdm:
+    """A bar on standard error: always, never, or by default only on a terminal."""
+    disable = None if progress is None else not progress
+    return tqdm(desc=name, total=total, disable=disable, leave=False)
+
+
+class Progress:
+    """How far a fit has come in each of its stages, such as restarts or chains.
+
+    A fit that is run again goes through the same stages, and each goes on from its saved state.
+    `fingerprint` tells this fit's checkpoint from another's.
+    """
+
+    def __init__(
+        self, name: str, progress: bool | None, checkpoint: Location | None, fingerprint: str
+    ) -> None:
+        self.name, self._path, self._fingerprint, self._due = name, checkpoint, fingerprint, 0.0
+        self._stages: dict[str, tuple[int, list]] = {}
+        if checkpoint is not None and Path(checkpoint).exists():
+            with read_archive(checkpoint, "checkpoint") as (header, arrays):
+                if header["fingerprint"] != fingerprint:
+                    raise JaxtreeError(
+                        "this is the checkpoint of a fit with other trees, options or precision; "
+                        "delete it, or name another file"
+                    )
+                for stage, (done, size) in header["stages"].items():
+                    self._stages[stage] = done, [arrays[f"{stage}.{i}"] for i in range(size)]
+        self.bar = progress_bar(name, progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.close()
+
+    def iterate(
+        self,
+        stage: str,
+        state: State,
+        step: Callable[[int, State], State | None],
+        total: int | None = None,
+    ) -> State:
+        """Apply `step(index, state)` `total` times, or until it gives None. A state is a pytree."""
+        done, leaves = self._stages.get(stage, (0, []))
+        if done:
+            state = self._restored(state, leaves)
+        self.bar.set_description(f"{self.name}, {stage}", refresh=False)
+        self.bar.total = total
+        self.bar.reset()
+        self.bar.update(done)
+        while done != total and (following := step(done, state)) is not None:
+            done, state = done + 1, following
+            self.bar.update()
+            if time.monotonic() >= self._due:
+                self._keep(stage, done, state)
+        self._keep(stage, done, state)
+        return state
+
+    def _restored(self, like: Any, saved: list[np.ndarray]) -> Any:
+        leaves, structure = jax.tree.flatten(like)
+        if len(leaves) != len(saved):
+            raise JaxtreeError(f"{self._path}: this is the checkpoint of another optimizer")
+        pairs = zip(leaves, saved, strict=True)
+        return jax.tree.unflatten(
+            structure, [a if hasattr(b, "ndim") else a.item() for b, a in pairs]
+        )
+
+    def _keep(self, stage: str, done: int, state: Any) -> None:
+        if self._path is None:
+            self._due = np.inf
+            return
+        start, stages = time.monotonic(), self._stages
+        stages[stage] = done, jax.tree.leaves(state)
+        sizes = {name: (count, len(leaves)) for name, (count, leaves) in stages.items()}
+        arrays = {f"{k}.{i}": a for k, (_, leaves) in stages.items() for i, a in enumerate(leaves)}
+        header = {"fingerprint": self._fingerprint, "stages": sizes}
+        write_archive(self._path, "checkpoint", header, arrays)
+        self._due = start + max(_WORK_PER_WRITE * (time.monotonic() - start), _LEAST_PAUSE)

@@ -1,0 +1,88 @@
+"""A fit that is stopped goes on from its checkpoint, and ends at the very same model."""
+
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import jaxtree as jt
+from jaxtree.fitting import progress
+from tests.reference import random_forest
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
+
+TREES = random_forest([6] * 15)
+MIXTURE = jt.Mixture.of(jt.LabelModel, 2)
+FITTERS = {
+    jt.fit_em: {"restarts": 2, "max_iter": 30, "tol": 0},
+    jt.fit_map: {"restarts": 2, "max_iter": 15},
+    jt.fit_vb: {"restarts": 2, "max_iter": 15, "tol": 0},
+    jt.fit_svi: {"num_steps": 20, "num_samples": 3},
+    jt.fit_gibbs: {"num_warmup": 5, "num_samples": 4, "thinning": 2},
+    jt.fit_nuts: {"num_warmup": 6, "num_samples": 5},
+}
+
+
+def arrays(result):
+    return jax.tree.leaves([result.model, result.history, getattr(result, "draws", None)])
+
+
+@pytest.mark.parametrize("fitter", FITTERS, ids=lambda fitter: fitter.__name__)
+def test_a_fit_stopped_at_every_step(fitter, tmp_path, monkeypatch):
+    write, stops = progress.write_archive, []
+
+    def write_and_stop(path, kind, header, contents):
+        write(path, kind, header, contents)
+        if header not in stops:
+            stops.append(header)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress, "write_archive", write_and_stop)
+    monkeypatch.setattr(progress, "_LEAST_PAUSE", 0)
+    monkeypatch.setattr(progress, "_WORK_PER_WRITE", 0)
+    resumed = None
+    while resumed is None:
+        try:
+            resumed = fitter(MIXTURE, TREES, checkpoint=tmp_path / "state", **FITTERS[fitter])
+        except KeyboardInterrupt:
+            assert len(stops) < 100
+    assert len(stops) > 8
+    for ours, straight in zip(
+        arrays(resumed), arrays(fitter(MIXTURE, TREES, **FITTERS[fitter])), strict=True
+    ):
+        assert np.array_equal(ours, straight)
+
+
+def test_a_killed_command_resumes(tmp_path):
+    jt.write(jt.datasets.glycans("N")[:300], tmp_path / "n.iupac")
+    options = "fit n.iupac --states 4 --restarts 20 --checkpoint state -o model"
+    command = [sys.executable, "-m", "jaxtree", *options.split()]
+    with subprocess.Popen(command, cwd=tmp_path) as fit:
+        while not (tmp_path / "state").exists() and fit.poll() is None:
+            time.sleep(0.01)
+        fit.kill()
+    assert not (tmp_path / "model").exists()
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    straight = jt.fit_em(jt.PSTMM, jt.read(tmp_path / "n.iupac"), num_states=4, restarts=20)
+    assert all(map(np.array_equal, arrays(jt.load(tmp_path / "model")), arrays(straight)))
+
+
+def test_no_other_file_is_resumed_from_or_overwritten(tmp_path):
+    state, model = tmp_path / "state", tmp_path / "model"
+    jt.save(jt.fit_em(MIXTURE, TREES, checkpoint=state), model)
+    before = state.read_bytes(), model.read_bytes()
+    for trees, change in [
+        (TREES[::-1], {}),
+        (TREES, {"seed": 1}),
+        (TREES, {"prior": 2}),
+        (TREES, {"tol": 0.1}),
+        (TREES, {"weights": np.arange(15)}),
+    ]:
+        with pytest.raises(jt.JaxtreeError, match="other trees, options or precision"):
+            jt.fit_em(MIXTURE, trees, checkpoint=state, **change)
+    with pytest.raises(jt.JaxtreeError, match="holds a fit, not a checkpoint"):
+        jt.fit_em(MIXTURE, TREES, checkpoint=model)
+    assert before == (state.read_bytes(), model.read_bytes())
