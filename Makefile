@@ -10,15 +10,20 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-slow: .venv/.dev
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.fits
+	$(BIN)/python -m benchmarks.sequences
+	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.bayes
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.readers
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.accuracy
@@ -31,4 +36,8 @@ bench: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv/.bench: .venv/.dev
+	$(BIN)/pip install -q -e '.[bench]'
 	touch $@

@@ -26,7 +26,7 @@ class InC:
         younger, has_elder = np.full(len(nodes), -1, np.int32), np.zeros(len(nodes), np.int8)
         younger[order[:-1][adjacent]] = order[1:][adjacent]
         has_elder[order[1:][adjacent]] = 1
-        child = np.where(np.append(parents[1:], -1) == nodes, nodes + 1, -1)
+        child = np.where(np.roll(parents, -1) == nodes, nodes + 1, -1)
         indices = trees.offsets, trees.codes_in(vocabulary), child, younger
         self.layout = [*(np.ascontiguousarray(a, np.int32) for a in indices), has_elder]
         self.num_trees = len(trees)

@@ -23,16 +23,20 @@ COMMANDS = [
 ]
 
 
+def run_python(folder, cache, *arguments):
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/{cache}"}
+    options = {"cwd": folder, "env": environment, "capture_output": True}
+    subprocess.run([sys.executable, *arguments], check=True, **options)
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         glycans = jt.datasets.glycans("N")
         jt.write(glycans[:1000], Path(folder, "train.iupac"))
         jt.write(glycans[1000:2000], Path(folder, "test.iupac"))
 
-        def run(cache, *arguments):
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/{cache}"}
-            options = {"cwd": folder, "env": environment, "capture_output": True, "check": True}
-            return once(lambda: subprocess.run([sys.executable, *arguments], **options).returncode)
+        def run(*arguments):
+            return once(lambda: run_python(folder, *arguments))
 
         rows = []
         for number, command in enumerate(COMMANDS):

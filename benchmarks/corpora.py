@@ -1,8 +1,12 @@
 """The benchmarks' trees. A tree's class is in `columns["class"]`; docs/data.md has the sources."""
 
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+import jax
 import numpy as np
+import scipy
 
 import jaxtree as jt
 from benchmarks.harness import data_folder
@@ -94,6 +98,18 @@ def sst(split="train"):
     name = "dev.txt" if split == "dev" else f"{split}.txt.gz"
     trees = jt.read(data_folder() / "sst" / name, "sexpr")
     return _with_column(trees, "class", trees.names[trees.offsets[:-1]])
+
+
+def treebank():
+    return jt.read(data_folder() / "ud-pud/en_pud-ud-test.conllu.gz")
+
+
+@cache
+def python_code(nodes=1_000_000):
+    """The syntax trees of the first functions of the installed JAX and SciPy."""
+    folders = Path(jax.__file__).parent, Path(scipy.__file__).parent / "stats"
+    trees = jt.concatenate(jt.read(folder, "python", functions=True) for folder in folders)
+    return trees[trees.offsets[1:] <= nodes].map_labels({})
 
 
 def _glycans(name, kind, linkages):

@@ -18,18 +18,25 @@ def data_folder():
     return Path(os.environ["JAXTREE_DATA"])
 
 
-def once(function):
-    """Seconds for one call, waiting for JAX to finish."""
+def timed(function, *arguments, **options):
+    """The result of one call and its seconds, waiting for JAX to finish."""
     start = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - start
+    result = jax.block_until_ready(function(*arguments, **options))
+    return result, time.perf_counter() - start
+
+
+def once(function):
+    return timed(function)[1]
 
 
 def seconds(function, budget=0.5):
     """The median time of warm calls: at least three, and as many as fit in the budget."""
     # Lets the threads of whatever ran before stop spinning.
     time.sleep(0.05)
-    once(function)
+    # After the pause, it takes the system a while to spread threads over the cores again.
+    warm = time.perf_counter() + 0.1
+    while once(function) and time.perf_counter() < warm:
+        pass
     times = []
     while len(times) < 3 or sum(times) < budget:
         times.append(once(function))

@@ -1,10 +1,14 @@
 """Scoring and the E-step of a PSTMM against C, and how the models' cost grows."""
 
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
 import jaxtree as jt
 from benchmarks import corpora
@@ -19,6 +23,8 @@ DATA = {
     "TREC": corpora.trec,
     "CSLOGS": corpora.cslogs,
 }
+UNTUNED = {"SST": corpora.sst, "UD": corpora.treebank, "Python": corpora.python_code}
+PLOT = Path(__file__).parents[1] / "docs" / "images" / "speed.png"
 
 
 def _times(trees):
@@ -59,7 +65,30 @@ def _times(trees):
 
 
 def against_c():
-    forests = {name: load() for name, load in DATA.items()}
+    _plot(_compare(DATA))
+
+
+def untuned():
+    _compare(UNTUNED)
+
+
+def _plot(results):
+    figure, places = Figure(figsize=(9, 3.2), layout="constrained"), np.arange(len(results))
+    ways = {"ordinary": "C", "specialised": "C, specialised", "ours": "jaxtree"}
+    for job, axes in enumerate(figure.subplots(1, 2, sharey=True)):
+        for index, (way, label) in enumerate(ways.items()):
+            speeds = [t["ordinary", job] / t[way, job] for t in results.values()]
+            color = ["0.75", "0.5", "tab:blue"][index]
+            axes.bar(places + 0.27 * (index - 1), speeds, 0.27, label=label, color=color)
+        axes.set_xticks(places, results)
+        axes.set_title(["Scoring", "The E-step"][job])
+    figure.axes[0].set_ylabel("speed over ordinary C")
+    figure.axes[1].legend()
+    figure.savefig(PLOT, dpi=90)
+
+
+def _compare(data):
+    forests = {name: load() for name, load in data.items()}
     results = {name: _times(trees) for name, trees in forests.items()}
     ratios = {
         "C / jaxtree": ("ordinary", "ours"),
@@ -91,6 +120,50 @@ def against_c():
     ]
     header = ["trees", "nodes", "`pack`, ns a node", "`pack` / C's scoring"]
     print_table("Packing and compiling", [*header, "first score, s", "first E-step, s"], rows)
+    return results
+
+
+def inner_step():
+    """On one core, since a jitted loop of such small operations uses no more."""
+    trees, lanes, repeats = corpora.random_trees(10_000), 128, 2_000
+    model = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary)
+    batch = corpora.without_sharing(jt.pack(trees))
+    square, matrix = np.ones((1500, 1500), np.float32), jnp.full((STATES, STATES + 1, STATES), 0.1)
+
+    @jax.jit
+    def products(product):
+        def step(_, last):
+            return jnp.einsum("qrs,qsw->qrw", matrix, last[:, :STATES])
+
+        return jax.lax.fori_loop(0, repeats, step, product)
+
+    start, score = jnp.ones((STATES, STATES + 1, lanes)), jax.jit(jt.PSTMM.log_prob)
+    calls = [lambda: square @ square, lambda: products(start), lambda: score(model, batch)]
+    with threadpool_limits(1):
+        t = side_by_side(dict(enumerate(calls)))
+    flops = 2 * STATES**2 * (STATES + 1)
+    each = {
+        "a large matrix product (BLAS)": t[0] * flops / (2 * len(square) ** 3),
+        "the step's product alone, in a loop": t[1] / lanes / repeats,
+        "scoring, without sharing": t[2] / trees.num_nodes,
+    }
+    rows = [[name, f"{s * 1e9:.0f}", f"{flops / s / 1e9:.0f}"] for name, s in each.items()]
+    print_table("One core", ["", f"ns for {flops:,} operations", "GFLOP/s"], rows)
+
+
+def one_tree():
+    glycans = corpora.n_glycans()
+    model, trees = corpora.random_model(jt.PSTMM, STATES, glycans.vocabulary), list(glycans[:300])
+    trivial, number = jax.jit(lambda x: x + 1), jnp.ones(())
+    t = side_by_side(
+        {
+            "ours": lambda: [model.log_prob(tree).block_until_ready() for tree in trees][-1],
+            "trivial": lambda: [trivial(number).block_until_ready() for _ in trees][-1],
+        }
+    )
+    row = [f"{value / len(trees) * 1e6:.1f}" for value in t.values()]
+    header = ["`log_prob`, µs", "a trivial jitted call, µs", "ratio"]
+    print_table("One new glycan", header, [[*row, f"{t['ours'] / t['trivial']:.0f}"]])
 
 
 def compilations():
@@ -169,4 +242,6 @@ def growth():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, against_c, compilations, states, viterbi, growth)
+    run_parts(
+        __doc__, against_c, untuned, inner_step, one_tree, compilations, states, viterbi, growth
+    )

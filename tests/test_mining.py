@@ -37,6 +37,8 @@ def test_planted_triples_are_found_with_their_support():
     planted = {tuple(LABELS[code] for code in triple) for triple in triples}
     assert len(planted & {names for pattern in found for names, _ in runs(pattern.tree)}) >= 4
     assert len(found) <= 7
+    for pattern in found:
+        assert np.array_equal(np.flatnonzero(pattern.occurs_in(trees[::-1])[::-1]), pattern.trees)
     assert [p.enrichment for p in found] == sorted((p.enrichment for p in found), reverse=True)
 
     best = found[0]

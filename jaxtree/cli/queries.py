@@ -129,18 +129,13 @@ def patterns(
         draw(jt.plot.patterns(found), plot)
     columns = {
         "rank": range(1, len(found) + 1),
-        "pattern": [_with_stars(pattern.tree) for pattern in found],
+        "pattern": [pattern.text for pattern in found],
         "support": [pattern.support for pattern in found],
         "enrichment": [f"{pattern.enrichment:.6g}" for pattern in found],
         "occurrences": [len(pattern.nodes) for pattern in found],
         "expected": [f"{pattern.expected:.6g}" for pattern in found],
     }
     write_table(columns, output)
-
-
-def _with_stars(tree: "jt.Forest") -> str:
-    names = ["*" if name is None else name for name in tree.names]
-    return jt.to_strings(jt.Forest.from_arrays(tree.parents, names))[0]
 
 
 def _model_of(loaded: Any) -> "jt.Model":

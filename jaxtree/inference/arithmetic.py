@@ -133,6 +133,16 @@ class LogsInStep(Logs):
     """Logarithms with one scale for all parent states, so that those can be compared."""
 
     @staticmethod
+    def multiply(matrix: Matrix, message: Message) -> Product:
+        def shifted(matrix: Matrix, message: Message) -> Product:
+            top = finite_max(message, axis=1)
+            return safe_log(Scaled.multiply(jnp.exp(matrix), jnp.exp(message - top))) + top
+
+        # The largest term of each sum is then too large for what underflows to matter.
+        is_dense = (matrix.min() >= 2 * Scaled.log_floor(matrix.dtype)) & (matrix.max() <= 1)
+        return jax.lax.cond(is_dense, shifted, Logs.multiply, matrix, message)
+
+    @staticmethod
     def rescale(product: Product, rows: int) -> Product:
         return product[:, :rows] - finite_max(product, axis=(0, 1))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from scipy.special import kl_div
 
 from jaxtree.errors import JaxtreeError, check_count
@@ -15,7 +15,7 @@ from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.fragments import placements, shapes
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
-from jaxtree.trees.batch import unpacked
+from jaxtree.trees.batch import as_forest, unpacked
 from jaxtree.trees.forest import Forest
 
 _LEAST_COUNT = 3
@@ -48,12 +48,22 @@ class Pattern:
         """The number of trees in which it occurs."""
         return len(self.trees)
 
-    def __repr__(self) -> str:
+    def occurs_in(self, trees: Forest) -> Bool[np.ndarray, " trees"]:
+        """Whether each of these trees, which may be new ones, holds the fragment."""
+        (placed,), is_labelled = placements(self.tree, as_forest(trees)), self.tree.labels >= 0
+        matches = (trees.names[placed[:, is_labelled]] == self.tree.names[is_labelled]).all(1)
+        return np.isin(np.arange(len(trees)), trees.tree_index[placed[matches, 0]])
+
+    @property
+    def text(self) -> str:
+        """The fragment as an S-expression, with `*` for a wildcard."""
         names = ["*" if name is None else name for name in self.tree.names]
-        (text,) = to_strings(Forest.from_arrays(self.tree.parents, names), "sexpr")
+        return to_strings(Forest.from_arrays(self.tree.parents, names), "sexpr")[0]
+
+    def __repr__(self) -> str:
         where = ", ".join(map(str, self.trees[:4])) + ", ..." * (self.support > 4)
         return (
-            f"{text}: enrichment {self.enrichment:.0f}, {len(self.nodes) / self.expected:.1f} "
+            f"{self.text}: enrichment {self.enrichment:.0f}, {len(self.nodes) / self.expected:.1f} "
             f"times the background, in {self.support} trees ({where})"
         )
 

@@ -75,8 +75,10 @@ class Query:
         values = self._padded("weights", weights, self.batch.tree_mask, "tree", ())
         return values if is_traced(values) else checked_weights(values, len(values))
 
-    def per_tree(self, values: Array) -> Array:
-        return values if self._forest is None else _first(values, len(self._forest))
+    def per_tree(self, values: Array, axis: int = 0) -> Array:
+        if self._forest is None:
+            return jnp.asarray(values)
+        return _first(values, len(self._forest), axis)
 
     def per_node(self, values: Array) -> Array:
         return values if self._forest is None else _first(values, self._forest.num_nodes)
@@ -147,11 +149,12 @@ def streams(query: Function) -> Function:
     return cast(Function, over_shards)
 
 
-def _first(values: Array, count: int) -> Array:
+def _first(values: Array, count: int, axis: int = 0) -> Array:
+    index = (slice(None),) * axis + (slice(count),)
     if is_traced(values):
-        return values[:count]
+        return values[index]
     # Slicing on the device would compile once for every length.
-    return jax.device_put(np.asarray(values)[:count])
+    return jax.device_put(np.asarray(values)[index])
 
 
 def _refuse_stack(model: "Model") -> None:

@@ -66,7 +66,8 @@ class Posterior:
         """The log-probability of each tree under each draw."""
         query = Query(self.model, trees, log_emissions, shared=log_emissions is None)
         score = self.model.family.score
-        return self._stack(lambda log: query.per_tree(score(log, query.batch, query.extra)), query)
+        scores = self._stack(lambda log: score(log, query.batch, query.extra), query)
+        return query.per_tree(scores, axis=1)
 
     @streams
     def log_prob(
@@ -128,14 +129,14 @@ class Posterior:
         return lambda log: query.per_node(posterior(log, query.batch, weights, None))
 
     def _each(self) -> Iterator[Tables]:
-        tables = jax.tree.map(np.asarray, self.draws.tables)
+        logs = jax.tree.map(np.asarray, log_tables(self.draws.tables))
         for index in range(self.num_draws):
-            yield log_tables(jax.tree.map(lambda table, i=index: table[i], tables))
+            yield logs._make(None if log is None else log[index] for log in logs)
 
-    def _stack(self, function: Callable[[Tables], Array], query: Query) -> Array:
+    def _stack(self, function: Callable[[Tables], Array], query: Query) -> Any:
         if is_traced(query.batch, query.extra, log_tables(self.model.tables)):
             return jax.lax.map(function, log_tables(self.draws.tables))
-        return jax.device_put(np.stack([function(log) for log in self._each()]))
+        return np.stack([function(log) for log in self._each()])
 
 
 def _interval(draws: Array, mass: float) -> np.ndarray:

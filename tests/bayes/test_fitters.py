@@ -20,11 +20,11 @@ def start_of(cls):
     return random_model(cls, labels="ab")
 
 
-def assert_exact_predictive(posterior, start, alpha):
+def assert_exact_predictive(posterior, start, alpha, train=TRAIN):
     def moment(power):
-        joined = [jt.concatenate([TRAIN, *[tree] * power]) for tree in TEST]
+        joined = [jt.concatenate([train, *[tree] * power]) for tree in TEST]
         joint = np.array([log_evidence(start, trees, alpha) for trees in joined])
-        return np.exp(joint - log_evidence(start, TRAIN, alpha))
+        return np.exp(joint - log_evidence(start, train, alpha))
 
     # The variance is exact too: under a sparse prior it comes from draws too rare to estimate it.
     exact = moment(1)
@@ -48,15 +48,25 @@ def test_nuts_gives_the_exact_predictive(cls):
 
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
-@pytest.mark.parametrize("alpha", [0.1, 0.01])
-@pytest.mark.parametrize("fitter", [jt.fit_gibbs, jt.fit_nuts])
-def test_sparse_priors_and_zeros_in_float32(fitter, alpha):
-    # The zeros leave one mode, so that what is tested is the arithmetic and not the mixing.
+@pytest.mark.parametrize("alpha", [pytest.param(0.1, marks=pytest.mark.slow), 0.01])
+def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
     start = start_of(jt.PSTMM).replace(root=[1, 0], emission=[[0.5, 0.5], [0, 1]])
-    posterior = fitter(start, TRAIN, prior=alpha, num_samples=4000)
+    posterior = jt.fit_nuts(start, TRAIN, prior=alpha, num_samples=4000)
     assert all(np.isfinite(table).all() for table in posterior.draws.tables)
     assert not posterior.draws.root[:, 1].any()
     assert_exact_predictive(posterior, start, alpha)
+
+
+@pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
+@pytest.mark.parametrize("alpha", [pytest.param(0.1, marks=pytest.mark.slow), 0.01])
+def test_gibbs_with_sparse_priors_and_zeros_in_float32(alpha):
+    # A sweep takes up k unused entries with a chance near alpha**k. Here each move needs one, so
+    # that what is tested is the arithmetic and not the mixing.
+    train = jt.parse(["(a b b)", "(b a)", "(a ?)"], "sexpr").map_labels({"?": None})
+    start = start_of(jt.PSTMM).replace(emission=np.eye(2))
+    posterior = jt.fit_gibbs(start, train, prior=alpha, num_samples=3000, num_warmup=50)
+    assert all(np.isfinite(table).all() for table in posterior.draws.tables)
+    assert_exact_predictive(posterior, start, alpha, train)
 
 
 @pytest.mark.parametrize("alpha", [1, 0.1, 0.01])

@@ -1,0 +1,71 @@
+"""Whole fits against the paper's EM in C, from the same starts, packing and compiling included."""
+
+import warnings
+
+import jax
+import numpy as np
+
+import jaxtree as jt
+from benchmarks import corpora
+from benchmarks.c_model import InC
+from benchmarks.harness import print_table, run_parts, timed
+
+STATES = 10
+LARGE = {"N-glycans": corpora.n_glycans, "Python": lambda: corpora.python_code(250_000)}
+
+
+def _in_c(start, trees):
+    tables = [np.asarray(table, float) for table in start.tables]
+    return InC(trees, start.vocabulary).em(tables)[1]
+
+
+def to_convergence():
+    """A first run finds how many steps reach C's likelihood; the timed run takes that many."""
+    rows = []
+    for name, load in LARGE.items():
+        trees = load()
+        for seed in range(3):
+            start = corpora.random_model(jt.PSTMM, STATES, trees.labels_present(), seed)
+            _in_c(start, trees[:1])
+            theirs, in_c = timed(_in_c, start, trees)
+            history = jt.fit_em(start, trees, prior=1, tol=1e-7).history
+            reached = np.flatnonzero(history >= theirs[-1])
+            steps = int(reached[0]) if reached.size else len(history) - 1
+            jax.clear_caches()
+            _, ours = timed(jt.fit_em, start, trees, prior=1, tol=0, max_iter=steps)
+            short = f"a lower optimum, by {1 - theirs[-1] / history[-1]:.2%}"
+            cells = f"{trees.num_nodes:,}", len(theirs) - 1, f"{in_c:.1f}", steps, f"{ours:.1f}"
+            rows.append([name, *cells, f"{in_c / ours:.1f}" if reached.size else short])
+    header = ["trees", "nodes", "C's steps", "C, s", "jaxtree's steps", "jaxtree, s", "C / jaxtree"]
+    print_table("To the likelihood at which C converges", header, rows)
+
+
+def small_fits():
+    def ours(start, trees):
+        return jt.fit_em(start, trees, prior=1).history
+
+    def mean_end(fit, tasks):
+        return np.mean([fit(*task)[-1] for task in tasks])
+
+    rows = []
+    for kind in "NO":
+        glycans, tasks = corpora.kegg(kind), []
+        for seed in range(25):
+            order = np.random.default_rng(seed).permutation(len(glycans))
+            trees = glycans[order[: min(200, len(order) * 4 // 5)]]
+            start = corpora.random_model(jt.PSTMM, STATES, trees.labels_present(), seed)
+            tasks.append((start, trees))
+        _in_c(*tasks[0])
+        jax.clear_caches()
+        ends, times = zip(
+            *(timed(mean_end, fit, tasks) for fit in (_in_c, ours, ours)), strict=True
+        )
+        cells = [f"{value:.1f}" for value in (*times, *ends[:2])]
+        rows.append([kind, *cells[:3], f"{times[0] / times[1]:.2f}", *cells[3:]])
+    header = ["glycans", "C, s", "jaxtree, s", "again, compiled", "C / jaxtree"]
+    print_table("25 small fits", [*header, "C's mean log-likelihood", "jaxtree's"], rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", jt.ConvergenceWarning)
+    run_parts(__doc__, to_convergence, small_fits)
