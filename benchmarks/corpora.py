@@ -1,7 +1,6 @@
 """The benchmarks' trees. A tree's class is in `columns["class"]`; docs/data.md has the sources."""
 
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import jax
@@ -104,12 +103,11 @@ def treebank():
     return jt.read(data_folder() / "ud-pud/en_pud-ud-test.conllu.gz")
 
 
-@cache
-def python_code(nodes=1_000_000):
-    """The syntax trees of the first functions of the installed JAX and SciPy."""
+def python_code():
+    """A million nodes: the syntax trees of functions in the installed JAX and SciPy."""
     folders = Path(jax.__file__).parent, Path(scipy.__file__).parent / "stats"
     trees = jt.concatenate(jt.read(folder, "python", functions=True) for folder in folders)
-    return trees[trees.offsets[1:] <= nodes].map_labels({})
+    return trees[trees.offsets[1:] <= 1_000_000].map_labels({})
 
 
 def _glycans(name, kind, linkages):

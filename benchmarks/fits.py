@@ -11,7 +11,7 @@ from benchmarks.c_model import InC
 from benchmarks.harness import print_table, run_parts, timed
 
 STATES = 10
-LARGE = {"N-glycans": corpora.n_glycans, "Python": lambda: corpora.python_code(250_000)}
+LARGE = {"N-glycans": corpora.n_glycans, "Python": corpora.python_code}
 
 
 def _in_c(start, trees):
@@ -24,7 +24,7 @@ def to_convergence():
     rows = []
     for name, load in LARGE.items():
         trees = load()
-        for seed in range(3):
+        for seed in range(2):
             start = corpora.random_model(jt.PSTMM, STATES, trees.labels_present(), seed)
             _in_c(start, trees[:1])
             theirs, in_c = timed(_in_c, start, trees)
@@ -33,7 +33,7 @@ def to_convergence():
             steps = int(reached[0]) if reached.size else len(history) - 1
             jax.clear_caches()
             _, ours = timed(jt.fit_em, start, trees, prior=1, tol=0, max_iter=steps)
-            short = f"a lower optimum, by {1 - theirs[-1] / history[-1]:.2%}"
+            short = f"ends {1 - theirs[-1] / history[-1]:.3%} lower"
             cells = f"{trees.num_nodes:,}", len(theirs) - 1, f"{in_c:.1f}", steps, f"{ours:.1f}"
             rows.append([name, *cells, f"{in_c / ours:.1f}" if reached.size else short])
     header = ["trees", "nodes", "C's steps", "C, s", "jaxtree's steps", "jaxtree, s", "C / jaxtree"]

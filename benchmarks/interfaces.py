@@ -1,4 +1,4 @@
-"""Every query of a PSTMM through every interface, cold and warm, on trees that were not tuned on."""
+"""Every query of a PSTMM through every interface, cold and warm, on trees not tuned on."""
 
 import tempfile
 import warnings

@@ -177,7 +177,12 @@ class Sweep:
         younger = arithmetic.rescale(last, self.siblings)
         younger = jnp.where(slots.has_younger, younger, arithmetic.one)
         message = arithmetic.times(own[None], younger)
-        product = arithmetic.multiply(self.matrix, message)
+        if self.siblings == 1:
+            # The younger siblings do not depend on this node's state, so they leave the sum.
+            product = arithmetic.multiply(self.matrix.reshape(1, -1, self.states), own[None])
+            product = arithmetic.times(product.reshape(last.shape), younger)
+        else:
+            product = arithmetic.multiply(self.matrix, message)
         return ring, Frame(own, younger, message, product, top[0], subtree[-1])
 
 
