@@ -43,10 +43,10 @@ def seconds(function, budget=0.5):
     return statistics.median(times)
 
 
-def side_by_side(functions, rounds=3, budget=0.15):
-    """The median warm time of each named function, taking turns so that drift hits all alike."""
+def side_by_side(functions, rounds=5, budget=0.1):
+    """The best of several medians for each named function. They take turns, so noise hits all."""
     turns = [{name: seconds(f, budget) for name, f in functions.items()} for _ in range(rounds)]
-    return {name: statistics.median(turn[name] for turn in turns) for name in functions}
+    return {name: min(turn[name] for turn in turns) for name in functions}
 
 
 def run_parts(description, *parts):

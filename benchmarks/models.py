@@ -234,7 +234,7 @@ def growth():
         for size in (20_000, 200_000):
             trees = corpora.one_tree(shape, size)
             given = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary), jt.pack(trees), trees
-            own = {name: seconds(lambda f=f, g=given: f(*g), 0.2) for name, f in QUERIES.items()}
+            own = side_by_side({name: partial(f, *given) for name, f in QUERIES.items()}, 2)
             costs.append(own | {"gradient's memory": _memory(*given[:2])})
         columns[shape] = {name: costs[1][name] / costs[0][name] for name in costs[0]}
     rows = [[name, *(f"{c[name]:.1f}" for c in columns.values())] for name in columns["path"]]

@@ -72,7 +72,7 @@ def main():
         totals = [np.sum(np.asarray(score(), float)) for score, _ in ways.values()]
         np.testing.assert_allclose(totals, totals[-1], rtol=1e-5)
         for job, title in enumerate(["scoring", "E-step"]):
-            t = side_by_side({way: pair[job] for way, pair in ways.items()}, rounds=1, budget=1)
+            t = side_by_side({way: pair[job] for way, pair in ways.items()}, rounds=2)
             ratio = min(t["dynamax"], t["hmmlearn"]) / t["jaxtree"]
             cells = [f"{value / len(codes) * 1e9:.0f}" for value in t.values()]
             rows.append([name, title, *cells, f"{ratio:.1f}"])

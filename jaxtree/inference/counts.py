@@ -14,7 +14,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxtree.inference.arithmetic import (
     Logs,
-    Message,
     Parts,
     Product,
     reciprocal,
@@ -35,9 +34,8 @@ class _Flow(NamedTuple):
     """The derivative for the matrix within this stretch: one long sum would drift in float32."""
     on_step: Float[Array, "states lanes"]
     """The part of `on_chains` for the coming step."""
-    on_message: Message
-    own: Float[Array, "states lanes"]
-    """With `on_message`, what the step just visited passes to the younger siblings."""
+    to_younger: tuple[Array, Array]
+    """A derivative and a factor: what the step just visited passes to the younger siblings."""
     ring: Float[Array, "2 states lanes"]
 
 
@@ -54,7 +52,7 @@ def add_counts(
     """
     arithmetic, lanes, states = sweep.arithmetic, sweep.lanes, sweep.states
     codes = len(sweep.potentials.evidence)
-    pull_back = partial(arithmetic.pull_back, sweep.matrix, sweep.matrix.swapaxes(1, 2))
+    pull_back = partial(arithmetic.pull_back, sweep.operand, sweep.operand.swapaxes(1, 2))
 
     def pour(flow: _Flow, slots: Block, turn: Array, posterior: Array) -> _Flow:
         row = slots.code + turn % (len(counts.evidence) // codes) * codes
@@ -74,39 +72,45 @@ def add_counts(
         flow = pour(flow, slots, jnp.asarray(slots.tree)[0] // lanes, posterior)
         return flow._replace(counts=flow.counts._replace(root=flow.counts.root + posterior.sum(0)))
 
-    def keep(frame: Frame) -> tuple[Array, Message, Product]:
-        return frame.own, frame.message, reciprocal(frame.product[:, sweep.siblings :])
+    def keep(frame: Frame) -> tuple:
+        factors = (frame.summed, frame.younger) if sweep.is_factored else (frame.own[None], None)
+        return *factors, frame.message, reciprocal(frame.product[:, sweep.siblings :])
 
-    def retreat(step: Step, kept: tuple[Array, Message, Product], flow: _Flow) -> _Flow:
-        (own, message, inverse), slots = kept, slots_at(sweep.block, step)
-        slope = _slope(sweep, flow, inverse, slots_at(sweep.block, step + 1))
+    def retreat(step: Step, kept: tuple, flow: _Flow) -> _Flow:
+        (factor, younger, message, inverse), slots = kept, slots_at(sweep.block, step)
+        slope = on_product = _slope(sweep, flow, inverse, slots_at(sweep.block, step + 1))
+        if sweep.is_factored:
+            slope = arithmetic.chain_rule(slope, younger).reshape(1, -1, lanes)
         on_matrix, on_message = pull_back(message, slope)
         if tree_of_code is None:
             flow = flow._replace(recent=flow.recent + on_matrix)
         else:
-            terms = jnp.moveaxis(Logs.spread(sweep.matrix, message, slope), 3, 0)
+            terms = Logs.spread(sweep.operand, message, slope).reshape(*sweep.matrix.shape, lanes)
+            terms = jnp.moveaxis(terms, 3, 0)
             each = scatter_add(flow.counts.matrix, gather(tree_of_code, slots.code), terms)
             flow = flow._replace(counts=flow.counts._replace(matrix=each))
         posterior = sum_first(arithmetic.chain_rule(on_message, message))
         ring, posterior = compute_once(flow.ring, step, posterior)
         flow = pour(flow, slots, step, posterior.T)
-        return on_step(flow._replace(on_message=on_message, own=own, ring=ring), step - 1)
+        to_younger = on_product if sweep.is_factored else on_message, factor
+        return on_step(flow._replace(to_younger=to_younger, ring=ring), step - 1)
 
     def settle(flow: _Flow) -> _Flow:
         if tree_of_code is not None:
             return flow
         unfloored = arithmetic.from_log(sweep.potentials.matrix)
-        matrix = flow.counts.matrix + arithmetic.chain_rule(flow.recent.sum(3), unfloored)
+        recent = flow.recent.sum(3).reshape(unfloored.shape)
+        matrix = flow.counts.matrix + arithmetic.chain_rule(recent, unfloored)
         return flow._replace(counts=flow.counts._replace(matrix=matrix), recent=start.recent)
 
-    message, product = (sweep.zeros(sweep.parents, rows, lanes) for rows in (states, sweep.rows))
+    message, slope = (sweep.zeros(len(sweep.operand), n, lanes) for n in sweep.operand.shape[:0:-1])
+    product = sweep.zeros(sweep.parents, sweep.rows, lanes)
     start = _Flow(
         counts,
         on_chains=sweep.zeros(sweep.steps * lanes, states),
-        recent=sweep.zeros(*jax.eval_shape(pull_back, message, product)[0].shape),
+        recent=sweep.zeros(*jax.eval_shape(pull_back, message, slope)[0].shape),
         on_step=sweep.zeros(states, lanes),
-        on_message=message,
-        own=sweep.zeros(states, lanes),
+        to_younger=(product, product) if sweep.is_factored else (message, message[:1]),
         ring=sweep.zeros(2, states, lanes),
     )
     flow = on_step(sweep.over_roots(tape, at_roots, start), sweep.block.first_root_step - 1)
@@ -116,8 +120,8 @@ def add_counts(
 def _slope(sweep: Sweep, flow: _Flow, inverse: Product, elders: Block) -> Product:
     """The derivative for a step's product: through the elder sibling, or else the parent."""
     chain_rule, siblings = sweep.arithmetic.chain_rule, sweep.siblings
-    from_elder = jnp.where(elders.has_younger, chain_rule(flow.on_message, flow.own[None]), 0)
-    if siblings == 1:
+    from_elder = jnp.where(elders.has_younger, chain_rule(*flow.to_younger), 0)
+    if sweep.is_factored:
         from_elder = from_elder.sum(1, keepdims=True)
     from_parent = flow.on_step.reshape(sweep.parents, -1, sweep.lanes)
     if sweep.parents == 1:

@@ -52,7 +52,7 @@ def _decode_blocks(
             nodes = read(block.code, step)
             elder = jnp.where(elders[nodes] < 0, -1, states[elders[nodes]])
             parent, row = potentials.row(states[parents[nodes]], elder)
-            rest = arithmetic.to_log(message[parent, :, jnp.arange(sweep.lanes)])
+            rest = arithmetic.to_log(message[parent % len(message), :, jnp.arange(sweep.lanes)])
             return choose(states, nodes, potentials.matrix[parent, row] + rest)
 
         sweep = Sweep(arithmetic, potentials, block)

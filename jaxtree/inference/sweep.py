@@ -35,9 +35,11 @@ class Frame(NamedTuple):
     younger: Product
     """Its younger siblings' subtrees, given the parent's state and its own."""
     message: Message
-    """Both together."""
-    product: Product
+    """Both together; or `own` alone, if the sweep is factored."""
+    summed: Product
     """The message times the matrix."""
+    product: Product
+    """That, with `younger` if the message lacks it."""
     top: Float[Array, " lanes"]
     common: Float[Array, " lanes"]
     """With `top`, the log of what was divided out of `own`."""
@@ -51,6 +53,9 @@ class Sweep:
         self.matrix = arithmetic.transitions(potentials.matrix)
         self.parents, self.rows, self.states = self.matrix.shape
         self.siblings = potentials.num_sibling_rows
+        # Where the younger siblings do not depend on a node's state, they can leave its sum.
+        self.is_factored = self.siblings == 1
+        self.operand = self.matrix.reshape(1, -1, self.states) if self.is_factored else self.matrix
         self.steps, self.lanes = jnp.shape(block.code)
         self._stretch = min(max(2048 // self.lanes, 16), 256, self.steps)
         self._num_stretches = (block.first_root_step + self._stretch - 2) // self._stretch
@@ -176,14 +181,10 @@ class Sweep:
         own = arithmetic.from_log(subtree[:-1] - top)
         younger = arithmetic.rescale(last, self.siblings)
         younger = jnp.where(slots.has_younger, younger, arithmetic.one)
-        message = arithmetic.times(own[None], younger)
-        if self.siblings == 1:
-            # The younger siblings do not depend on this node's state, so they leave the sum.
-            product = arithmetic.multiply(self.matrix.reshape(1, -1, self.states), own[None])
-            product = arithmetic.times(product.reshape(last.shape), younger)
-        else:
-            product = arithmetic.multiply(self.matrix, message)
-        return ring, Frame(own, younger, message, product, top[0], subtree[-1])
+        message = own[None] if self.is_factored else arithmetic.times(own[None], younger)
+        summed = arithmetic.multiply(self.operand, message).reshape(last.shape)
+        product = arithmetic.times(summed, younger) if self.is_factored else summed
+        return ring, Frame(own, younger, message, summed, product, top[0], subtree[-1])
 
 
 def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
