@@ -81,7 +81,7 @@ def fitters():
     for fitter in (jt.fit_em, jt.fit_map, jt.fit_vb, jt.fit_svi, jt.fit_gibbs, jt.fit_nuts):
         jax.clear_caches()
         spent, scores, sizes = [], [], []
-        for seed in range(2 if fitter is jt.fit_nuts else 5):
+        for seed in range({jt.fit_nuts: 1, jt.fit_svi: 3}.get(fitter, 5)):
             start = time.perf_counter()
             result = fitter(jt.PSTMM, train, num_states=10, seed=seed)
             spent.append(time.perf_counter() - start)
@@ -89,10 +89,11 @@ def fitters():
             if getattr(result, "num_chains", 1) > 1:
                 chains = result.log_likelihood.sum(1).reshape(result.num_chains, 1, -1)
                 sizes.append(sum(map(effective_sample_size, chains)) / spent[-1])
-        times = f"{spent[0]:.1f}", f"{np.mean(spent[1:]):.2f}"
-        score = f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}"
+        times = f"{spent[0]:.1f}", f"{np.mean(spent[1:]):.2f}" if spent[1:] else ""
+        score = f"{np.mean(scores):.2f}"
+        score += f" ± {np.std(scores, ddof=1):.2f}" if scores[1:] else ""
         rows.append(
-            [f"`{fitter.__name__}`", *times, score, f"{np.mean(sizes[1:]):.1f}" if sizes else ""]
+            [f"`{fitter.__name__}`", *times, score, f"{np.median(sizes):.1f}" if sizes else ""]
         )
     header = ["fitter", "first call, s", "later, s", "held out", "effective draws a second"]
     print_table("200 N-glycans, 10 states, default settings", header, rows)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxtree as jt
-from jaxtree.trees import chains
+from jaxtree.trees import chains, machine
 from tests.reference import path, plain_log_prob, random_forest, random_model, star
 
 RNG = np.random.default_rng(0)
@@ -49,6 +49,16 @@ def test_a_score_does_not_depend_on_the_other_trees():
     together = np.asarray(model.log_prob(MIXED))
     assert_allclose(model.log_prob(MIXED[order]), together[order], rtol=2e-6)
     assert_allclose([model.log_prob(MIXED[i])[0] for i in range(10)], together[:10], rtol=2e-6)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares the two kinds of block")
+def test_an_accelerators_wide_blocks_give_the_same_counts(monkeypatch):
+    model, trees = random_model(jt.PSTMM), random_forest([20] * 6000)
+    narrow = jt.pack(trees)
+    monkeypatch.setattr(machine, "CPU", machine.ACCELERATOR)
+    wide = jt.pack(trees)
+    assert (narrow.shared.layout.lanes, wide.shared.layout.lanes) == (128, 1024)
+    assert_allclose(*(model.expected_counts(batch).sibling for batch in (wide, narrow)), rtol=1e-4)
 
 
 def test_equal_subtrees_are_computed_once():

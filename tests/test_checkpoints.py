@@ -1,8 +1,10 @@
 """A fit that is stopped goes on from its checkpoint, and ends at the very same model."""
 
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -68,6 +70,13 @@ def test_a_killed_command_resumes(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     straight = jt.fit_em(jt.PSTMM, jt.read(tmp_path / "n.iupac"), num_states=4, restarts=20)
     assert all(map(np.array_equal, arrays(jt.load(tmp_path / "model")), arrays(straight)))
+
+
+def test_a_released_checkpoint_is_resumed(tmp_path):
+    state = shutil.copy(Path(__file__).parent / "released" / "v1-checkpoint.npz", tmp_path)
+    trees = jt.parse(["(a (b c) a)", "(c)"], "sexpr")
+    fit = jt.fit_em(jt.LabelModel, trees, prior=2, checkpoint=state)
+    np.testing.assert_allclose(fit.model.emission, np.array([3, 2, 3, 1]) / 9, rtol=1e-6)
 
 
 def test_no_other_file_is_resumed_from_or_overwritten(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtree.bayes.draws import check_draws
 from jaxtree.errors import check_count
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.problem import Arrays, Problem
@@ -48,5 +49,6 @@ def run_chains(
     with progress:
         for name, number in plan._asdict().items():
             check_count(name, number, 0 if name == "num_warmup" else 1)
+        check_draws(problem, plan.num_chains * plan.num_samples)
         chains = list(map(run, range(plan.num_chains)))
     return jax.tree.map(lambda *each: np.concatenate(each), *chains)

@@ -10,8 +10,8 @@ from scipy.special import digamma, gammaln, log_softmax
 
 from jaxtree.archive import Location
 from jaxtree.bayes.chains import Chains, run_chains
-from jaxtree.bayes.draws import from_chains, stack_of
-from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.bayes.draws import check_draws, from_chains, stack_of
+from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.priors import Prior
@@ -48,7 +48,7 @@ def fit_vb(
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
-    check_count("num_samples", num_samples)
+    check_draws(problem, num_samples)
     priors = {name: problem.concentration[name] * on for name, on in problem.support.items()}
     prior_volume = sum(map(_log_volume, priors.values()))
 

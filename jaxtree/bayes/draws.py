@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC
 
-from jaxtree.errors import ConvergenceWarning, JaxtreeError
+from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
 from jaxtree.fitting.problem import Arrays, Problem
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
@@ -20,6 +20,7 @@ from jaxtree.results.posterior import Posterior
 from jaxtree.trees.vocabulary import Vocabulary
 
 _WORST_R_HAT = 1.1
+MAX_DRAWN_ENTRIES = 2**29
 
 
 def posterior_from(
@@ -59,6 +60,16 @@ def posterior_from(
         _draw(stacked, -1), stacked, num_chains, diverging=diverging, fitted_to=trees
     )
     return _reviewed(posterior, None, align_states)
+
+
+def check_draws(problem: Problem, count: int) -> None:
+    """Refuse, before any work, more draws than can be held."""
+    entries = sum(table.size for table in problem.template.tables)
+    if check_count("num_samples", count) * entries > MAX_DRAWN_ENTRIES:
+        raise JaxtreeError(
+            f"{count:,} draws of {entries:,} table entries pass the limit of "
+            f"{MAX_DRAWN_ENTRIES:,} in all; lower num_samples, or use fewer states or labels"
+        )
 
 
 def stack_of(problem: Problem, draws: Arrays) -> Model:

@@ -17,7 +17,7 @@ from numpyro.infer.util import log_density
 
 from jaxtree.archive import Location
 from jaxtree.bayes.chains import Chains, run_chains
-from jaxtree.bayes.draws import from_chains, stack_of
+from jaxtree.bayes.draws import check_draws, from_chains, stack_of
 from jaxtree.bayes.sites import latent_values, sample_log_table
 from jaxtree.bayes.sticks import to_log_table
 from jaxtree.errors import JaxtreeError, check_count
@@ -102,7 +102,7 @@ def fit_svi(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
     check_count("num_steps", num_steps)
-    check_count("num_samples", num_samples)
+    check_draws(problem, num_samples)
     rng, data, stack = np.random.default_rng(seed), problem.density(), None
     if batch_size is not None:
         size = check_count("batch_size", batch_size)

@@ -201,7 +201,7 @@ class Scaled(Logs):
     ) -> tuple[Parts, Message]:
         on_message = _product("qsr,qrw->qsw", transposed, slope)
         _, states, lanes = message.shape
-        if states > FEW_STATES or lanes < 128:
+        if states > FEW_STATES or lanes != 128:
             return _product("qrw,qsw->qrs", slope, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.
         vectors = [slice(start, start + 8) for start in range(0, lanes, 8)]

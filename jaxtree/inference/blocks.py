@@ -16,7 +16,8 @@ from jaxtyping import Array, Int
 from jaxtree.inference.arithmetic import Arithmetic
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import read
-from jaxtree.trees.schedule import CORES, Block, Schedule
+from jaxtree.trees.machine import CORES, machine
+from jaxtree.trees.schedule import Block, Schedule
 
 Result = TypeVar("Result")
 Share = Int[Array, "2"]
@@ -51,7 +52,7 @@ def over_blocks(
         everything = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
         return task(arithmetic, potentials, schedule, everything, *arguments)
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
-    workers = max(min(num_blocks, CORES if jax.default_backend() == "cpu" else 1), 1)
+    workers = max(min(num_blocks, machine().threads), 1)
 
     def work(worker: int) -> Result:
         share = np.int32([worker, worker + 1]) * num_blocks // workers  # type: ignore[arg-type]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,12 @@ from jaxtyping import Array, Bool, Int
 
 from jaxtree.trees.chains import Chains, PerChain, equal_chains
 from jaxtree.trees.lanes import Jobs, assign_slots, make_jobs
+from jaxtree.trees.machine import machine
 from jaxtree.trees.topology import ranges
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-_BLOCK_NODES = 64_000  # more would share more, but its messages would no longer stay in the cache
 _THREAD_NODES = 3_000  # less work than this is not worth waking a thread for
 _SHARING_NODES = 200  # below this, looking for equal chains costs more than it saves
 _STEP_OVERHEAD = 30  # the fixed cost of a step, in lanes
-_WIDTHS = {1: 0, 4: 0, 16: 200, 64: 2_000, 128: 20_000}  # each is the default past so many nodes
 
 
 class Block(NamedTuple):
@@ -85,13 +81,14 @@ def make_schedule(
     roots, tree = np.flatnonzero(chains.is_root), np.cumsum(chains.is_root) - 1
     tree_twin = np.arange(tree_room, dtype=np.int32)
     num_blocks = floor.blocks if floor else _usual_blocks(node_room, chains.span.max(initial=1))
-    lanes = floor.lanes if floor else max(w for w, least in _WIDTHS.items() if node_room > least)
+    usual = max(width for width, least in machine().widths.items() if node_room > least)
+    lanes = floor.lanes if floor else usual
     kept = twin
     if labels is not None and len(labels) > _SHARING_NODES:
         twin = equal_chains(chains, labels)
         tree_twin[: len(roots)] = tree[twin[roots]]
         kept = np.flatnonzero((twin[roots] == roots)[tree])
-        twin = _worth_sharing(chains, kept, twin, lanes * min(num_blocks, CORES))
+        twin = _worth_sharing(chains, kept, twin, lanes * min(num_blocks, machine().threads))
 
     scratch = np.empty_like(twin)
     parts = _split(chains, kept, twin, num_blocks, node_room // num_blocks)
@@ -147,8 +144,8 @@ def _worth_sharing(chains: Chains, kept: PerChain, twin: PerChain, lanes: int) -
 
 
 def _usual_blocks(node_room: int, largest_tree: int) -> int:
-    threads = min(CORES, max(node_room // _THREAD_NODES, 1))
-    blocks = threads * math.ceil(node_room / threads / _BLOCK_NODES)
+    threads = min(machine().threads, max(node_room // _THREAD_NODES, 1))
+    blocks = threads * math.ceil(node_room / threads / machine().block_nodes)
     # A tree is never cut, and every block is as large as the largest.
     return max(min(blocks, node_room // round_up(int(largest_tree))), 1)
 
@@ -162,7 +159,7 @@ def _split(chains: Chains, kept: PerChain, twin: PerChain, most: int, room: int)
     while True:
         # A chain is computed once in each part that uses it.
         work = np.cumsum(length * np.minimum(count / uses, 1))
-        threads = min(CORES, max(int(work[-1] / _THREAD_NODES), 1))
+        threads = min(machine().threads, max(int(work[-1] / _THREAD_NODES), 1))
         wanted = min(threads * math.ceil(work[-1] / threads / room), most)
         if wanted <= count:
             break
@@ -191,4 +188,4 @@ def _best_width(jobs: list[Jobs], usual: int) -> int:
         # The usual width has a head start, since it is the likeliest to be compiled already.
         return (steps + 20) * (width + _STEP_OVERHEAD) * (1 if width == usual else 1.5)
 
-    return min((width for width in _WIDTHS if width <= usual), key=cost)
+    return min((width for width in machine().widths if width <= usual), key=cost)
