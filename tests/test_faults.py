@@ -30,6 +30,7 @@ def test_a_thousand_new_inputs_compile_nothing_and_keep_nothing(caplog):
             trees = random_forest([1 + seed % 17, 1 + seed % 5], ["a", f"new{seed}"], seed)
             model.log_prob(trees)
         gc.collect()
+        sys._clear_type_cache()  # Python's own, which holds up to 4,096 names
         return len(jax.live_arrays()), tracemalloc.get_traced_memory()[0]
 
     model = MODEL.replace(vocabulary=["a", "b", "<unknown>"])

@@ -58,6 +58,7 @@ def test_the_prior_is_dirichlet_on_its_support(alpha):
         assert_allclose((rows[:, column, None] < edges[1:-1]).mean(0), expected, atol=0.03)
 
 
+@pytest.mark.slow
 def test_vectorised_chains_and_the_pointwise_log_likelihood():
     options = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(NUTS(tree_model), num_warmup=200, num_samples=400, **options)
@@ -84,7 +85,10 @@ def test_a_sampled_concentration_has_the_exact_posterior():
     )
 
 
-@pytest.mark.parametrize("guide", [autoguide.AutoNormal, autoguide.AutoMultivariateNormal])
+@pytest.mark.parametrize(
+    "guide",
+    [autoguide.AutoNormal, pytest.param(autoguide.AutoMultivariateNormal, marks=pytest.mark.slow)],
+)
 def test_automatic_guides(guide):
     guide = guide(tree_model)
     svi = SVI(tree_model, guide, optax.adam(0.02), Trace_ELBO())
