@@ -103,6 +103,7 @@ def test_running_out_of_steps_is_not_convergence(fitter, capsys):
     assert fitter.__name__ in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_falling_objective_is_not_convergence():
     class Inverted(jt.PSTMM):
         @staticmethod

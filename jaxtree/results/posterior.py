@@ -111,8 +111,10 @@ class Posterior:
             groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
         if self.diverging is not None:
             groups["sample_stats"] = {"diverging": by_chain(self.diverging)}
-        dims = {name: list(self.model.axes[name].names) for name in tables} | {"trees": ["tree"]}
-        coords = {axis: list(self.model.vocabulary) for axis in LABEL_AXES}
+        # ArviZ 1 keeps the name "label" for itself.
+        renamed, dims = {"label": "node_label"}, {"trees": ["tree"]}
+        dims |= {k: [renamed.get(axis, axis) for axis in self.model.axes[k].names] for k in tables}
+        coords = {renamed.get(axis, axis): list(self.model.vocabulary) for axis in LABEL_AXES}
         labels: Any = {"coords": coords, "dims": dims}
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, **labels)
