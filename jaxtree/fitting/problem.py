@@ -146,23 +146,16 @@ class Problem:
 
     def expect(self, log: Arrays) -> tuple[float, Arrays]:
         """The E-step: the weighted log-likelihood, and the expected counts."""
-        tables, ends = (
-            self.with_frozen(log),
-            np.cumsum([1, *(table.size for table in log.values())]),
-        )
+        tables, ends = self.with_frozen(log), np.cumsum([1, *map(np.size, log.values())])
 
         def summand(batch: Batch, weights: Any) -> np.ndarray:
             scores, counts = self.template.family.count(tables, batch, weights)
             # In float64, so that small gains show.
             total = np.where(weights > 0, np.asarray(scores), 0) @ weights
-            return np.concatenate(
-                [[total], *(np.asarray(getattr(counts, name)).ravel() for name in log)]
-            )
+            return np.concatenate([total, *(getattr(counts, name) for name in log)], axis=None)
 
-        total, *counts, _ = np.split(self._data.sum(summand, ends[-1], list(log.values())), ends)
-        return float(total[0]), {
-            k: c.reshape(log[k].shape) for k, c in zip(log, counts, strict=True)
-        }
+        total, *flat, _ = np.split(self._data.sum(summand, ends[-1], list(log.values())), ends)
+        return float(total[0]), {k: c.reshape(log[k].shape) for k, c in zip(log, flat, strict=True)}
 
     def refuse_impossible(self, tables: Arrays) -> None:
         """Name a tree that these tables rule out, if there is one."""

@@ -11,10 +11,9 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import csr_array
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.kernels import suffix_array
 from jaxtree.kernels.features import Features
-from jaxtree.kernels.inputs import checked_count
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 
@@ -64,9 +63,9 @@ class Paths:
     mismatches: int = 0
 
     def __post_init__(self) -> None:
-        checked_count(self.mismatches, "mismatches", least=0)
+        check_count("mismatches", self.mismatches, least=0)
         if self.max_length is not None:
-            checked_count(self.max_length, "max_length", least=1)
+            check_count("max_length", self.max_length, least=1)
 
     def strings(self, trees: Forest, labels: PerNode) -> Strings:
         """Each node's string, and a copy of it for each way to place wildcards.

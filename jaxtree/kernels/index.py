@@ -10,13 +10,12 @@ from jax import Array
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.kernels.counting import WILDCARD, Paths, SuffixTree
 from jaxtree.kernels.features import log_weights, rescaled
 from jaxtree.kernels.inputs import (
     check_finite,
     check_gram_size,
-    checked_count,
     checked_decay,
     checked_forest,
     float_type,
@@ -95,7 +94,7 @@ class SubpathIndex:
 
     def nearest(self, trees: Forest, k: int = 1) -> Neighbours:
         """The `k` indexed trees with the highest normalised kernel to each of `trees`."""
-        if checked_count(k, "k", least=1) > len(self):
+        if check_count("k", k, least=1) > len(self):
             raise JaxtreeError(f"k is {k:,}, but the index holds {len(self):,} trees")
         queries = self._vectors(checked_forest(trees, "trees"), normalize=True)
         found = Neighbours(np.empty((len(trees), k), int), np.empty((len(trees), k), float_type()))

@@ -37,12 +37,6 @@ def checked_decay(decay: Any) -> float:
     return float(value)
 
 
-def checked_count(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise JaxtreeError(f"{name} must be a whole number, at least {least}, not {value!r}")
-    return int(value)
-
-
 def check_gram_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_GRAM_ENTRIES:
         raise JaxtreeError(

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.kernels import suffix_array
 from jaxtree.kernels.features import Features, log_weights
-from jaxtree.kernels.inputs import Decay, checked_count, checked_decay
+from jaxtree.kernels.inputs import Decay, checked_decay
 from jaxtree.kernels.product import partners, split_features
 from jaxtree.trees.topology import ranges
 
@@ -113,7 +113,7 @@ def subpath_arrays(
     x, y = _as_tree("x", x_parents, x_labels), _as_tree("y", y_parents, y_labels)
     limit = len(x[0]) + len(y[0])
     if max_length is not None:
-        limit = min(limit, checked_count(max_length, "max_length", least=1))
+        limit = min(limit, check_count("max_length", max_length, least=1))
     return _pair(*x, *y, _as_decay(decay), limit, normalize=bool(normalize))
 
 

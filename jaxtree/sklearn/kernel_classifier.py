@@ -12,8 +12,7 @@ from sklearn.svm import SVC
 from sklearn.utils.validation import check_is_fitted
 
 from jaxtree import kernels
-from jaxtree.errors import JaxtreeError
-from jaxtree.kernels.inputs import checked_count
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.kernels.product import blocks
 from jaxtree.sklearn.base import TreeEstimator, Trees, checked_examples
 from jaxtree.trees.forest import Forest
@@ -99,7 +98,7 @@ class KernelClassifier(ClassifierMixin, TreeEstimator):
         check_is_fitted(self)
         if self._index is None:
             raise JaxtreeError('only a classifier with kernel="subpath" has subpaths to list')
-        checked_count(top, "top", least=1)
+        check_count("top", top, least=1)
         # Row k of `dual_coef_` sets each support tree against the k-th of the other classes.
         alphas = np.abs(self.svc_.dual_coef_)
         own = np.repeat(np.arange(len(self.classes_)), self.svc_.n_support_)
