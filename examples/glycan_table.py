@@ -56,7 +56,7 @@ def draw_curves(axes, kind, curves):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?")
-    parser.add_argument("--quick", action="store_true", help="two short folds")
+    parser.add_argument("--quick", action="store_true", help="two short folds of N-glycans")
     parser.add_argument("--bayes", action="store_true", help="add the posterior predictive")
     parser.add_argument("--grouped", action="store_true", help="keep equal trees in one fold")
     parser.add_argument(
@@ -66,7 +66,7 @@ def main():
     given = parser.parse_args()
 
     figure = Figure(figsize=(10, 4.5), layout="constrained")
-    for kind, axes in zip("NO", figure.subplots(1, 2), strict=True):
+    for kind, axes in zip("N" if given.quick else "NO", figure.subplots(1, 2), strict=False):
         trees = branched_glycans(given.table, kind)
         if given.untied:
             trees = trees[~has_tie(branched_glycans(given.table, kind, linkages=True))]

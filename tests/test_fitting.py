@@ -79,7 +79,11 @@ def test_frozen_tables_and_zeros_survive_restarts(fitter):
     )
 
 
-@pytest.mark.parametrize("optimizer", [None, optax.lbfgs()], ids=["default", "lbfgs"])
+@pytest.mark.parametrize(
+    "optimizer",
+    [None, pytest.param(optax.lbfgs(), marks=pytest.mark.slow)],
+    ids=["default", "lbfgs"],
+)
 @pytest.mark.usefixtures("float64")
 def test_map_and_em_agree(optimizer):
     options = {"prior": 2.0, "tol": 1e-11}

@@ -123,7 +123,7 @@ print(json.dumps([fit.history.tolist(), scores, held, refused]))
 
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
-@pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.parametrize("processes", [pytest.param(1, marks=pytest.mark.slow), 2])
 @pytest.mark.usefixtures("float64")
 def test_four_devices(folder, processes):
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -48,7 +48,8 @@ def test_nuts_gives_the_exact_predictive(cls):
 
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
-@pytest.mark.parametrize("alpha", [pytest.param(0.1, marks=pytest.mark.slow), 0.01])
+@pytest.mark.slow
+@pytest.mark.parametrize("alpha", [0.1, 0.01])
 def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
     start = start_of(jt.PSTMM).replace(root=[1, 0], emission=[[0.5, 0.5], [0, 1]])
     posterior = jt.fit_nuts(start, TRAIN, prior=alpha, num_samples=4000)
@@ -58,7 +59,8 @@ def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
 
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
-@pytest.mark.parametrize("alpha", [pytest.param(0.1, marks=pytest.mark.slow), 0.01])
+@pytest.mark.slow
+@pytest.mark.parametrize("alpha", [0.1, 0.01])
 def test_gibbs_with_sparse_priors_and_zeros_in_float32(alpha):
     # A sweep takes up k unused entries with a chance near alpha**k. Here each move needs one, so
     # that what is tested is the arithmetic and not the mixing.
@@ -114,6 +116,7 @@ def test_gibbs_refuses_what_it_cannot_sample():
         jt.fit_gibbs(jt.PSTMM, TRAIN, num_states=2, weights=[0.5, 1])
 
 
+@pytest.mark.slow
 def test_the_predictive_beats_the_point_estimate_on_glycans():
     glycans = jt.datasets.glycans("N")
     train, test = glycans[:200], glycans[200:1200]

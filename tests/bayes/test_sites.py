@@ -70,6 +70,7 @@ def test_vectorised_chains_and_the_pointwise_log_likelihood():
     assert_allclose(pointwise, posterior.log_likelihood, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sampled_concentration_has_the_exact_posterior():
     trees = jt.parse(["(a a a a a a a b)"], "sexpr")
 
@@ -85,10 +86,8 @@ def test_a_sampled_concentration_has_the_exact_posterior():
     )
 
 
-@pytest.mark.parametrize(
-    "guide",
-    [autoguide.AutoNormal, pytest.param(autoguide.AutoMultivariateNormal, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", [autoguide.AutoNormal, autoguide.AutoMultivariateNormal])
 def test_automatic_guides(guide):
     guide = guide(tree_model)
     svi = SVI(tree_model, guide, optax.adam(0.02), Trace_ELBO())
