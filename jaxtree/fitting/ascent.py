@@ -50,11 +50,12 @@ def best_run(
     """The best of `run(restart)`, with a warning if it had not converged, and all the ends."""
     with progress:
         check_count("max_iter", stopping.max_iter, 0)
+        check_count("restarts", restarts)
         if not stopping.tol >= 0:
             raise JaxtreeError(f"tol must not be negative, and is {stopping.tol}")
         best = run(0)
         ends = [best.history[-1]]
-        for latest in map(run, range(1, check_count("restarts", restarts))):
+        for latest in map(run, range(1, restarts)):
             ends.append(latest.history[-1])
             best = latest if ends[-1] > best.history[-1] else best
     if best.stop_reason != CONVERGED:

@@ -26,7 +26,10 @@ class InMemory:
         self.weights = checked_weights(weights, len(trees))
         self.batch = on_device(Query(model, trees, shared=True).batch)
         self.padded_weights = _padded(self.weights, self.batch)
-        self.identity: list = [trees.parents, trees.codes_in(model.vocabulary)]
+        self._model, self._forest = model, trees
+
+    def identity(self) -> list[np.ndarray]:
+        return [self._forest.parents, self._forest.codes_in(self._model.vocabulary)]
 
     def sum(self, summand: Summand, length: int, inputs: list[np.ndarray]) -> Vector:
         return summand(self.batch, self.padded_weights)
@@ -36,7 +39,9 @@ class InShards:
     def __init__(self, model: Model, trees: Shards, weights: ArrayLike | None) -> None:
         self.weights = checked_weights(weights, len(trees))
         self._model, self._shards = model, trees
-        self.identity: list = [np.array([*trees.index.hashes, *trees.index.labels])]
+
+    def identity(self) -> list[np.ndarray]:
+        return [np.array([*self._shards.index.hashes, *self._shards.index.labels])]
 
     def sum(self, summand: Summand, length: int, inputs: list[np.ndarray]) -> Vector:
         """The sum over all the shards. Every process must have the same `inputs`."""

@@ -121,7 +121,7 @@ class Problem:
             facts = name, *options, *kind, self.seed, self.has_start, list(self.support)
             fingerprint.update(ascii(facts).encode())
             tables = *self._tables.values(), *self.concentration.values()
-            for array in (*tables, self.weights, *self._data.identity):
+            for array in (*tables, self.weights, *self._data.identity()):
                 fingerprint.update(array.tobytes())
         return Progress(name, progress, checkpoint, fingerprint.hexdigest())
 

@@ -103,7 +103,8 @@ def add_counts(
         matrix = flow.counts.matrix + arithmetic.chain_rule(recent, unfloored)
         return flow._replace(counts=flow.counts._replace(matrix=matrix), recent=start.recent)
 
-    message, slope = (sweep.zeros(len(sweep.operand), n, lanes) for n in sweep.operand.shape[:0:-1])
+    groups, rows, _ = sweep.operand.shape
+    message, slope = sweep.zeros(groups, states, lanes), sweep.zeros(groups, rows, lanes)
     product = sweep.zeros(sweep.parents, sweep.rows, lanes)
     start = _Flow(
         counts,

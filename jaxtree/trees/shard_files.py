@@ -59,8 +59,8 @@ def write_folder(forests: Iterable[Forest], folder: Path, nodes: int) -> None:
 
 def read_index(folder: Path) -> Index:
     with read_archive(folder / "index.npz", "shard index") as (header, _):
-        sizes = ([int(size) for size in header[name]] for name in ("trees", "nodes"))
-        return Index(Vocabulary(header["labels"]), next(sizes), next(sizes), header["hashes"])
+        trees, nodes = ([int(size) for size in header[name]] for name in ("trees", "nodes"))
+        return Index(Vocabulary(header["labels"]), trees, nodes, header["hashes"])
 
 
 def read_shard(folder: Path, index: Index, number: int) -> Batch:

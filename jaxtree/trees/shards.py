@@ -88,7 +88,8 @@ class Shards:
                         read_shard(self._folder, self.index, number), codes, vocabulary
                     )
                     batch = jax.device_put(batch, self._devices[position])
-                    self._held |= {number: batch} if self._resident else {}
+                    if self._resident:
+                        self._held[number] = batch
                 add(batch, slice(*self._offsets[number : number + 2]), total)
             return total
 
