@@ -1,7 +1,6 @@
 """NumPy archives with a JSON header, written atomically and read without running any code."""
 
 import json
-import os
 import tokenize
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.files import atomic_write
+from jaxtree.files import Location, atomic_write
 
 Header = dict[str, Any]
-Location = str | os.PathLike[str]
 
 VERSION = 1
 

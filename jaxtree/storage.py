@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtree.archive import Header, Location, read_archive, write_archive
+from jaxtree.archive import Header, read_archive, write_archive
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import Location
 from jaxtree.models import markov, stateless  # noqa: F401  (defines the classes that files name)
 from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC
+from scipy.special import log_softmax
 
 from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
 from jaxtree.fitting.problem import Arrays, Problem
@@ -70,6 +71,17 @@ def check_draws(problem: Problem, count: int) -> None:
             f"{count:,} draws of {entries:,} table entries pass the limit of "
             f"{MAX_DRAWN_ENTRIES:,} in all; lower num_samples, or use fewer states or labels"
         )
+
+
+def log_dirichlet(rng: np.random.Generator, mass: np.ndarray, count: int) -> np.ndarray:
+    """The logs of `count` draws of each row."""
+    # Gamma(a) is Gamma(a + 1) times U^(1/a), whose log does not underflow however small a is.
+    shape = (count, *mass.shape)
+    with np.errstate(divide="ignore"):
+        gammas = (
+            np.log(rng.standard_gamma(mass + 1, shape)) - rng.standard_exponential(shape) / mass
+        )
+    return log_softmax(gammas, -1)
 
 
 def stack_of(problem: Problem, draws: Arrays) -> Model:

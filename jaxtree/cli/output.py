@@ -51,20 +51,21 @@ table_option = click.option(
 def write_table(columns: Mapping[str, Iterable[Any]], path: Path | None = None) -> None:
     """Write columns as TSV to standard output, or to a file."""
     from jaxtree.formats import sources, tables
+    from jaxtree.formats.table_writing import to_text
 
     if path is None:
-        write_text(tables.to_text(columns))
+        write_text(to_text(columns))
     else:
-        text = tables.to_text(columns, tables.SEPARATORS.get(sources.ending(path), "\t"))
+        text = to_text(columns, tables.SEPARATORS.get(sources.ending(path), "\t"))
         with saving():
             sources.write_text(path, text)
 
 
 def beside_input(trees: "jt.Forest", columns: dict[str, Any]) -> dict[str, Any]:
     """Each tree's id, then these columns, then those that came with the trees."""
-    from jaxtree.formats import tables
+    from jaxtree.formats.table_writing import beside
 
-    return tables.beside({"id": trees.ids, **columns}, trees.columns)
+    return beside({"id": trees.ids, **columns}, trees.columns)
 
 
 def write_text(text: str) -> None:

@@ -78,7 +78,7 @@ def decode(
     """
     import numpy as np
 
-    from jaxtree.formats import tables
+    from jaxtree.formats.table_writing import beside
 
     if (tree_id or color) and not plot:
         raise click.UsageError("--tree and --color need --plot")
@@ -100,7 +100,7 @@ def decode(
         "probability": np.asarray(fitted.posterior(trees))[nodes, states],
         "surprise": np.asarray(fitted.surprise(trees)),
     }
-    write_table(tables.beside(columns, trees.node_columns), output)
+    write_table(beside(columns, trees.node_columns), output)
 
 
 @click.command()

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import xlogy
 
-from jaxtree.archive import Location
+from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised

@@ -2,25 +2,24 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array
 
-from jaxtree.archive import Location
 from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.files import Location
 from jaxtree.fitting.data import InMemory, InShards
+from jaxtree.fitting.density import Density
 from jaxtree.fitting.priors import Prior, by_table, checked_concentration, default_concentration
 from jaxtree.fitting.progress import Progress
-from jaxtree.models.families import PerTree
 from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import Tables, as_table
-from jaxtree.trees.batch import Batch, as_forest
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.batch import Batch
+from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import Vocabulary
 
@@ -28,17 +27,6 @@ Arrays = dict[str, np.ndarray]
 """By name, an array for each table that is being fitted."""
 
 Frozen = str | Iterable[str] | Mapping[str, ArrayLike] | None
-
-
-class Density(NamedTuple):
-    """The arrays of a problem's posterior density, for the fitters that run under `jit`."""
-
-    log: Tables
-    """Log tables, of which only the frozen ones count."""
-    support: dict[str, Array]
-    concentration: dict[str, Array]
-    batch: Batch
-    weights: PerTree
 
 
 def table_shapes(cls: Any, num_states: int | None, num_labels: int) -> dict[str, tuple[int, ...]]:

@@ -13,8 +13,7 @@ from jaxtree.fitting.em import fit_em
 from jaxtree.fitting.progress import progress_bar
 from jaxtree.models.model import Model
 from jaxtree.results.fit import Fit
-from jaxtree.trees.batch import as_forest
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, as_forest
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import Location
 from jaxtree.formats import registry, sources
 from jaxtree.formats.collector import Collector, Outcome
 from jaxtree.formats.reader import Reader
@@ -34,7 +35,7 @@ def parse(
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: Location,
     format: str | None = None,
     *,
     column: str | int | None = None,

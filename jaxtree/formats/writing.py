@@ -1,11 +1,12 @@
 """Writing trees as strings and files."""
 
-import os
 from pathlib import Path
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import Location
 from jaxtree.formats import registry, sources, tables
-from jaxtree.trees.forest import Forest
+from jaxtree.formats.table_writing import beside, to_text
+from jaxtree.trees.forest import Forest, as_forest
 
 
 def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
@@ -16,15 +17,13 @@ def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
     >>> to_strings(Forest.from_arrays([-1, 0, 0], ["a", "b", "c"]), "newick")
     ['(b,c)a;']
     """
-    if not isinstance(forest, Forest):
-        raise JaxtreeError(f"expected a Forest, not a {type(forest).__name__}")
     writer = registry.named(format).write
     if writer is None:
         raise JaxtreeError(f"{format} is only read; write one of {', '.join(registry.WRITABLE)}")
-    return writer(forest) if len(forest) else []
+    return writer(forest) if len(as_forest(forest, "forest")) else []
 
 
-def write(forest: Forest, path: str | os.PathLike[str], format: str | None = None) -> None:
+def write(forest: Forest, path: Location, format: str | None = None) -> None:
     """Write trees to a file, one a line. If it fails, the old file stays whole.
 
     A name that ends in `.csv` or `.tsv` gives a table with the columns `id`, `tree` and those of
@@ -34,7 +33,7 @@ def write(forest: Forest, path: str | os.PathLike[str], format: str | None = Non
     if separator := tables.SEPARATORS.get(ending):
         trees = to_strings(forest, format or "sexpr")
         own = {"id": forest.ids, "tree": trees}
-        text = tables.to_text(tables.beside(own, forest.columns), separator)
+        text = to_text(beside(own, forest.columns), separator)
     else:
         trees = to_strings(forest, format or registry.name_for(ending, path))
         text = "".join(f"{tree}\n" for tree in trees)

@@ -1,6 +1,5 @@
 """Kernels that sum D(u, v) over all pairs of nodes: `subset_tree` and `ordered_tree`."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,11 +26,11 @@ from jaxtree.kernels.subtrees import (
     Families,
     count_subtrees,
     number_families,
-    number_pairs,
     number_subtrees,
 )
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.topology import depths, fold_below
+from jaxtree.trees.machine import CORES
+from jaxtree.trees.topology import depths, fold_below, number_pairs
 
 Trees = Int[np.ndarray, " chosen"]
 
@@ -95,7 +94,7 @@ class Fragments:
 
         tiles = list(self._tiles(shared, xs, xs if symmetric else ys))
         # NumPy and SciPy release the interpreter's lock, so plain threads share the work.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        with ThreadPoolExecutor(min(CORES, 8)) as pool:
             list(pool.map(fill, tiles))
         if normalize and symmetric:
             np.fill_diagonal(gram, np.isfinite(log_norms))

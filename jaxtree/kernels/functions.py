@@ -10,11 +10,12 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.kernels.counting import Paths, SuffixTree
 from jaxtree.kernels.features import Features
 from jaxtree.kernels.fragments import Fragments
 from jaxtree.kernels.inputs import Decay, check_finite, checked_decay, gram_sides, joined
+from jaxtree.kernels.strings import Paths
 from jaxtree.kernels.subtrees import subtree_features
+from jaxtree.kernels.suffix_tree import SuffixTree
 from jaxtree.kernels.traced import GramFunction
 from jaxtree.trees.forest import Forest
 

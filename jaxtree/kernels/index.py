@@ -11,17 +11,17 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.kernels.counting import WILDCARD, Paths, SuffixTree
 from jaxtree.kernels.features import log_weights, rescaled
 from jaxtree.kernels.inputs import (
     check_finite,
     check_gram_size,
     checked_decay,
-    checked_forest,
     float_type,
 )
-from jaxtree.kernels.product import BLOCK_ENTRIES, blocks, inner_products
-from jaxtree.trees.forest import Forest
+from jaxtree.kernels.product import BLOCK_ENTRIES, inner_products, slices
+from jaxtree.kernels.strings import WILDCARD, Paths
+from jaxtree.kernels.suffix_tree import SuffixTree
+from jaxtree.trees.forest import Forest, as_forest
 
 
 class Neighbours(NamedTuple):
@@ -51,7 +51,7 @@ class SubpathIndex:
         max_length: int | None = None,
         mismatches: int = 0,
     ) -> None:
-        self._trees, self._paths = checked_forest(trees, "trees"), Paths(max_length, mismatches)
+        self._trees, self._paths = as_forest(trees), Paths(max_length, mismatches)
         self._decay, self._normalize = checked_decay(decay), normalize
         self._labels = trees.labels_present()
         self._codes = {label: code for code, label in enumerate(self._labels, WILDCARD + 1)}
@@ -82,7 +82,7 @@ class SubpathIndex:
 
     def gram(self, trees: Forest | None = None) -> Float[Array, "trees indexed"]:
         """The kernel between each new tree, or each indexed one, and each indexed tree."""
-        check_gram_size(len(self if trees is None else checked_forest(trees, "trees")), len(self))
+        check_gram_size(len(self if trees is None else as_forest(trees)), len(self))
         known, everyone = self._tree.features, slice(0, len(self))
         if trees is None:
             gram = known.gram(self._decay, self._normalize, everyone, everyone)
@@ -96,9 +96,9 @@ class SubpathIndex:
         """The `k` indexed trees with the highest normalised kernel to each of `trees`."""
         if check_count("k", k, least=1) > len(self):
             raise JaxtreeError(f"k is {k:,}, but the index holds {len(self):,} trees")
-        queries = self._vectors(checked_forest(trees, "trees"), normalize=True)
+        queries = self._vectors(as_forest(trees), normalize=True)
         found = Neighbours(np.empty((len(trees), k), int), np.empty((len(trees), k), float_type()))
-        for rows in blocks(len(trees), 16 * BLOCK_ENTRIES // len(self)):
+        for rows in slices(len(trees), 16 * BLOCK_ENTRIES // len(self)):
             gram = inner_products(queries[rows], self._unit_vectors)
             best = np.argpartition(gram, -k)[:, -k:]
             values = np.take_along_axis(gram, best, axis=1)
@@ -140,7 +140,7 @@ class SubpathIndex:
     def _vectors(self, trees: Forest | None, normalize: bool) -> csr_array:
         if trees is None:
             return self._tree.features.vectors(self._decay, normalize)
-        counts, log_norms = self._counts(checked_forest(trees, "trees")), np.zeros(len(trees))
+        counts, log_norms = self._counts(as_forest(trees)), np.zeros(len(trees))
         if normalize:
             log_norms = SuffixTree.of(trees, self._paths).features.log_norms(self._decay)
         return rescaled(counts, -log_norms, self._log_weights / 2)

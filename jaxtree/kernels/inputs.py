@@ -5,24 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.forest import Forest, concatenate
+from jaxtree.trees.forest import Forest, as_forest, concatenate
 
 Decay = float | Float[jax.Array, ""]
 
 MAX_GRAM_ENTRIES = 2**31
-
-
-def checked_forest(trees: Any, name: str) -> Forest:
-    if not isinstance(trees, Forest):
-        raise JaxtreeError(
-            f"{name} is a {type(trees).__name__}, not a Forest; make one with jaxtree.read or "
-            "jaxtree.parse, and close over it inside jit"
-        )
-    return trees
 
 
 def checked_decay(decay: Any) -> float:
@@ -37,6 +29,14 @@ def checked_decay(decay: Any) -> float:
     return float(value)
 
 
+def traced_decay(decay: Decay) -> Float[jax.Array, ""]:
+    if not isinstance(decay, jax.core.Tracer):
+        checked_decay(decay)
+    elif decay.shape:
+        raise JaxtreeError(f"decay must be one number, not of shape {decay.shape}; use jax.vmap")
+    return jnp.asarray(decay, float)
+
+
 def check_gram_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_GRAM_ENTRIES:
         raise JaxtreeError(
@@ -48,10 +48,10 @@ def check_gram_size(rows: int, columns: int) -> None:
 
 def joined(x: Forest, y: Forest | None) -> Forest:
     """The trees of `x` and then those of `y`, in one vocabulary."""
-    checked_forest(x, "x")
+    as_forest(x, "x")
     if y is None:
         return x
-    parts = x, checked_forest(y, "y")
+    parts = x, as_forest(y, "y")
     return concatenate(replace(part, columns={}, node_columns={}) for part in parts)
 
 

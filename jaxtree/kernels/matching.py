@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from jaxtree.kernels.product import blocks
+from jaxtree.kernels.product import slices
 from jaxtree.kernels.subtrees import Families
 from jaxtree.trees.topology import ranges
 
@@ -84,7 +84,7 @@ class Table:
                 pairs = slice(self.offsets[first], self.offsets[stop])
                 u = np.repeat(self.xs[first:stop], self.lengths[first:stop])
                 v, values = self.ys[self.columns[pairs]], self.values[1:][pairs]
-                for chunk in blocks(len(u), 4 * CHUNK):
+                for chunk in slices(len(u), 4 * CHUNK):
                     below = step(self, u[chunk], v[chunk])
                     values[chunk] = self.using.multiply(below, self.using.convert(decay))
         shape = len(self.xs), len(self.ys)
@@ -115,7 +115,7 @@ def all_children(table: Table, u: PerPair, v: PerPair) -> Weights:
     weights = np.full(len(u), using.one)
     if not arity[u[0]]:
         return weights
-    for pairs in blocks(len(u), CHUNK // arity[u[0]] + 1):
+    for pairs in slices(len(u), CHUNK // arity[u[0]] + 1):
         counts = arity[u[pairs]]
         shared = table.reader(ranges(first[v[pairs]], counts))(ranges(first[u[pairs]], counts))
         choices = using.add(shared, using.one)
@@ -131,7 +131,7 @@ def any_children(table: Table, u: PerPair, v: PerPair) -> Weights:
     bands = np.frexp(arity[v])[1]
     for band in np.flatnonzero(np.bincount(bands)[1:]) + 1:
         members = np.flatnonzero(bands == band)
-        for block in blocks(len(members), CHUNK >> int(band)):
+        for block in slices(len(members), CHUNK >> int(band)):
             pairs = members[block]
             weights[pairs] = _align(table, u[pairs], v[pairs])
     return weights

@@ -73,13 +73,13 @@ def empty_gram(rows: int, columns: int) -> Gram:
 
 def mirror(gram: Gram) -> None:
     """Copy what lies below the diagonal to its place above."""
-    for rows in blocks(len(gram), 256):
+    for rows in slices(len(gram), 256):
         gram[: rows.start, rows] = gram[rows, : rows.start].T
         corner = gram[rows, rows]
         corner[...] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)
 
 
-def blocks(count: int, size: int) -> list[slice]:
+def slices(count: int, size: int) -> list[slice]:
     """Consecutive slices of `range(count)`, none longer than `size`."""
     return [slice(*ends) for ends in pairwise([*range(0, count, max(size, 1)), count])]
 
@@ -94,9 +94,9 @@ def _columns(
 def _set_dense(gram: Gram, left: csr_array, right: csr_array, symmetric: bool) -> None:
     width = max(256, 8 * BLOCK_ENTRIES // max(gram.shape))
     left, right = left.tocsc(), right.tocsc()
-    for features in blocks(left.shape[1], width) or [slice(0, 0)]:
+    for features in slices(left.shape[1], width) or [slice(0, 0)]:
         x, y = left[:, features].toarray(), right[:, features].toarray()
-        for rows in blocks(len(gram), 512):
+        for rows in slices(len(gram), 512):
             columns = slice(0, rows.stop if symmetric else None)
             if features.start == 0:
                 np.matmul(x[rows], y[columns].T, out=gram[rows, columns])

@@ -6,10 +6,10 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.kernels.inputs import check_gram_size, checked_forest, float_type
-from jaxtree.kernels.product import BLOCK_ENTRIES, blocks, empty_gram
+from jaxtree.kernels.inputs import check_gram_size, float_type
+from jaxtree.kernels.product import BLOCK_ENTRIES, empty_gram, slices
 from jaxtree.models.model import Model
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, as_forest
 
 MAX_SCORE_ENTRIES = 2**30
 
@@ -18,7 +18,7 @@ def fisher(
     model: Model, x: Forest, y: Forest | None = None, *, normalize: bool = False
 ) -> Float[Array, "x y"]:
     """The Fisher kernel of a model: the inner products of `fisher_scores`."""
-    check_gram_size(len(checked_forest(x, "x")), len(x if y is None else checked_forest(y, "y")))
+    check_gram_size(len(as_forest(x, "x")), len(x if y is None else as_forest(y, "y")))
     left = fisher_scores(model, x, normalize=normalize)
     right = left if y is None or y is x else fisher_scores(model, y, normalize=normalize)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -41,7 +41,7 @@ def fisher_scores(
         raise JaxtreeError(f"model is a {type(model).__name__}, not a Model; pass a fit's .model")
     tables = [np.asarray(table, float) for table in jax.tree.leaves(model)]
     entries = sum(table.size for table in tables)
-    if len(checked_forest(trees, "trees")) * entries > MAX_SCORE_ENTRIES:
+    if len(as_forest(trees)) * entries > MAX_SCORE_ENTRIES:
         raise JaxtreeError(
             f"the scores of {len(trees):,} trees by {entries:,} parameters are past the limit of "
             f"{MAX_SCORE_ENTRIES:,} numbers; pass fewer trees at a time, or merge rare labels"
@@ -49,7 +49,7 @@ def fisher_scores(
     if model.vocabulary:
         trees.codes_in(model.vocabulary)  # Names a bad tree by its place in the whole forest.
     scores = np.empty((len(trees), entries), float_type())
-    for rows in blocks(len(trees), 8 * BLOCK_ENTRIES // entries):
+    for rows in slices(len(trees), 8 * BLOCK_ENTRIES // entries):
         counts = jax.tree.leaves(model.tree_counts(trees[rows]))
         block = np.hstack(list(map(_whitened, map(np.asarray, counts), tables)))
         if normalize:

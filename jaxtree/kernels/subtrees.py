@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from jaxtree.kernels.features import Features
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.topology import fold_below, ranges, subtree_sizes
+from jaxtree.trees.topology import fold_below, number_pairs, ranges, subtree_sizes
 
 PerNode = Int[np.ndarray, " nodes"]
 PerItem = Int[np.ndarray, " items"]
@@ -29,11 +29,6 @@ class Families(NamedTuple):
 
     def children_of(self, nodes: PerItem) -> Int[np.ndarray, " children"]:
         return self.children[ranges(self.first[nodes], self.arity[nodes])]
-
-
-def number_pairs(first: PerItem, second: PerItem) -> PerItem:
-    """Number pairs of values from 0, equal pairs alike. `second` must not be negative."""
-    return np.unique(first.astype(np.int64) << 32 | second, return_inverse=True)[1]
 
 
 def number_families(

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.fragments import placements, shapes
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
-from jaxtree.trees.batch import as_forest, unpacked
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.batch import unpacked
+from jaxtree.trees.forest import Forest, as_forest
+from jaxtree.trees.topology import number_pairs
 
 _LEAST_COUNT = 3
 _LEAST_AGREEMENT = 0.25
@@ -153,7 +155,4 @@ def _enrichment(count: np.ndarray | int, expected: np.ndarray | float) -> np.nda
 
 def _group(rows: Int[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
     """Number the distinct rows."""
-    number = np.zeros(len(rows), np.int64)
-    for column in rows.T:
-        number = np.unique(number << 32 | column, return_inverse=True)[1]
-    return number
+    return reduce(number_pairs, rows.T, np.zeros(len(rows), np.int64))

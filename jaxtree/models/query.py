@@ -14,8 +14,8 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.inference.blocks import is_traced
 from jaxtree.models.families import Function, PerState, PerTree
 from jaxtree.models.tables import as_table
-from jaxtree.trees.batch import Batch, Room, as_forest, pack_arrays
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.batch import Batch, Room, pack_arrays
+from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.schedule import round_up
 from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import MISSING, Vocabulary

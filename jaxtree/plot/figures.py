@@ -1,7 +1,6 @@
 """Making and saving figures, and putting users' text in them."""
 
 import io
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.files import atomic_write
+from jaxtree.files import Location, atomic_write
 
 DPI = 110
 MAX_SIDE, MAX_PIXELS = 30_000, 50_000_000
@@ -43,7 +42,7 @@ def literal(texts: Iterable[object]) -> list[str]:
     return [shown(text).replace("$", r"\$") or "(blank)" for text in texts]
 
 
-def image_format(path: str | os.PathLike[str]) -> str:
+def image_format(path: Location) -> str:
     """The kind of image that a file's ending asks for."""
     ending = Path(path).suffix[1:].lower()
     # PGF would hand users' labels to LaTeX.
@@ -52,7 +51,7 @@ def image_format(path: str | os.PathLike[str]) -> str:
     return ending
 
 
-def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+def save(figure: Figure, path: Location) -> None:
     """Write a figure as PNG, SVG or PDF, by the file's ending. A failure leaves the old file."""
     ending = image_format(path)
     with atomic_write(path) as file:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxtree import kernels
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.kernels.product import blocks
+from jaxtree.kernels.product import slices
 from jaxtree.sklearn.base import TreeEstimator, Trees, checked_examples
 from jaxtree.trees.forest import Forest
 
@@ -128,7 +128,7 @@ class KernelClassifier(ClassifierMixin, TreeEstimator):
         if not len(trees):
             raise JaxtreeError("X has no trees")
         results = []
-        for rows in blocks(len(trees), PREDICTION_ENTRIES // width):
+        for rows in slices(len(trees), PREDICTION_ENTRIES // width):
             # SVC wants a column for every training tree, but reads only its support's.
             gram = np.zeros((rows.stop - rows.start, width))
             if self._index is None:

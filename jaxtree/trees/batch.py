@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.trees.chains import find_chains
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.schedule import Layout, Schedule, make_schedule, round_up
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
@@ -145,69 +145,3 @@ def on_device(batch: Batch) -> Batch:
 def unpacked(trees: Any) -> Forest:
     """The forest itself, or that of a batch."""
     return trees.unpack() if isinstance(trees, Batch) else as_forest(trees)
-
-
-def as_forest(trees: Any) -> Forest:
-    """Refuse anything but a forest."""
-    if not isinstance(trees, Forest):
-        kind = type(trees).__name__
-        hint = "iterate over it for forests" if kind == "Shards" else "jaxtree.parse reads strings"
-        raise JaxtreeError(f"expected a Forest, not a {kind}; {hint}")
-    return trees
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Minibatches:
-    """Equal-shaped batches that together hold a forest. `stack[i]` takes a traced index.
-
-    Attributes:
-        trees: For each place in each batch, the tree's index in the forest; 0 for padding.
-    """
-
-    stacked: Batch
-    trees: Int[Array, "batches trees"]
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return self.stacked.vocabulary
-
-    def __len__(self) -> int:
-        return len(self.trees)
-
-    def __getitem__(self, index: int | Int[Array, ""]) -> Batch:
-        if not isinstance(index, jax.core.Tracer):
-            index = range(len(self))[index]
-        return jax.tree.map(lambda array: array[index], self.stacked)
-
-
-def minibatches(
-    trees: Forest, size: int, vocabulary: Iterable[str] | None = None, *, seed: int | None = None
-) -> Minibatches:
-    """Cut a forest into batches of `size` trees, in order, or shuffled if there is a `seed`.
-
-    The last batch may hold fewer. The log-likelihood of a batch drawn uniformly, times the number
-    of batches, is an unbiased estimate of the forest's.
-    """
-    if size < 1 or not len(as_forest(trees)):
-        raise JaxtreeError(f"cannot cut {len(trees)} trees into minibatches of {size}")
-    order = np.arange(len(trees))
-    if seed is not None:
-        order = np.random.default_rng(seed).permutation(order)
-    parts = [trees[order[start : start + size]] for start in range(0, len(trees), size)]
-    room = Room(round_up(max(part.num_nodes for part in parts) + 1), len(parts[0]))
-    while True:
-        batches = [pack_arrays(part, vocabulary, room=room) for part in parts]
-        rooms = {Room.of(batch) for batch in batches}
-        if len(rooms) == 1:
-            break
-        _, _, shared, unshared = zip(*rooms, strict=True)
-        room = room._replace(shared=_covering(shared), unshared=_covering(unshared))
-    stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
-    index = np.pad(order, (0, -len(order) % room.trees)).reshape(len(parts), -1).astype(np.int32)
-    return Minibatches(on_device(stacked), jax.device_put(index))
-
-
-def _covering(layouts: Iterable[Layout]) -> Layout:
-    blocks, steps, lanes = zip(*layouts, strict=True)
-    return Layout(max(blocks), max(steps), min(lanes))

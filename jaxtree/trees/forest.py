@@ -199,15 +199,22 @@ class Forest:
         return f"tree {tree}" if name == str(tree) else f"tree {tree} (id {name!r})"
 
 
+def as_forest(trees: Any, name: str = "trees") -> Forest:
+    """Refuse anything but a forest."""
+    if not isinstance(trees, Forest):
+        raise JaxtreeError(
+            f"{name}: expected a Forest, not a {type(trees).__name__}; make one with jaxtree.read, "
+            "jaxtree.parse or Batch.unpack, or iterate over Shards"
+        )
+    return trees
+
+
 def concatenate(forests: Iterable[Forest]) -> Forest:
     """Join forests end to end, matching labels by name.
 
     A column that some of the forests lack holds None for their trees.
     """
-    parts = list(forests)
-    for position, part in enumerate(parts):
-        if not isinstance(part, Forest):
-            raise JaxtreeError(f"item {position} is a {type(part).__name__}, not a Forest")
+    parts = [as_forest(part, f"item {position}") for position, part in enumerate(forests)]
     if not parts:
         return Forest.from_arrays([], [])
     distinct = {part.vocabulary for part in parts}

@@ -1,8 +1,6 @@
 """The files of a corpus in shards. docs/scale.md gives the format."""
 
 import hashlib
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +10,9 @@ import numpy as np
 
 from jaxtree.archive import read_archive, write_archive
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.batch import Batch, as_forest, pack_arrays
-from jaxtree.trees.forest import Forest, concatenate
+from jaxtree.files import replacing
+from jaxtree.trees.batch import Batch, pack_arrays
+from jaxtree.trees.forest import Forest, as_forest, concatenate
 from jaxtree.trees.schedule import Block, Schedule
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
@@ -29,8 +28,7 @@ class Index(NamedTuple):
 
 def write_folder(forests: Iterable[Forest], folder: Path, nodes: int) -> None:
     """Fill a scratch folder, which takes the name of `folder` once it is complete."""
-    scratch = folder.with_name(f".{uuid.uuid4().hex}.part")
-    try:
+    with replacing(folder) as scratch:
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise JaxtreeError(f"{folder} is already there; name a new folder, or delete it")
         scratch.mkdir()
@@ -50,11 +48,6 @@ def write_folder(forests: Iterable[Forest], folder: Path, nodes: int) -> None:
             arrays |= batch.shared.blocks._asdict()
             write_archive(_shard_path(scratch, number), "shard", header, arrays)
         write_archive(scratch / "index.npz", "shard index", index._asdict(), {})
-        scratch.replace(folder)
-    except OSError as error:
-        raise JaxtreeError(f"{folder}: cannot write: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def read_index(folder: Path) -> Index:

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxtree.archive import Location
 from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.files import Location
 from jaxtree.trees.batch import Batch
 from jaxtree.trees.devices import sum_over_devices
 from jaxtree.trees.forest import Forest

@@ -66,3 +66,8 @@ def ranges(starts: Int[np.ndarray, " runs"], lengths: Int[np.ndarray, " runs"]) 
     """`arange(start, start + length)` for each run, end to end."""
     ends = np.cumsum(lengths)
     return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def number_pairs(first: PerNode, second: PerNode) -> PerNode:
+    """Number pairs of values from 0, equal pairs alike. `second` must not be negative."""
+    return np.unique(first.astype(np.int64) << 32 | second, return_inverse=True)[1]

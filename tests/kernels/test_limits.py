@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtree as jt
-from jaxtree.kernels import counting, suffix_array
+from jaxtree.kernels import strings, suffix_array
 from tests.kernels.reference import FEATURES, forest, path, random_trees, sexpr
 
 
@@ -36,7 +36,7 @@ def test_counts_pass_32_bits(kernel, root):
 
 def test_the_sort_for_forests_too_large_to_pack_gives_the_same_array(monkeypatch):
     trees = forest(random_trees(0, most_nodes=20, missing=0.1))
-    arrays = counting.Paths().strings(trees, counting.compact_labels(trees.labels)).padded()
+    arrays = strings.Paths().strings(trees, strings.compact_labels(trees.labels)).padded()
     nodes, ranks, jumps = np.arange(len(arrays[1])), arrays[1], np.maximum(arrays[0], 0)
     packed = jax.jit(lambda *x: suffix_array._sort_pairs(*x))(nodes, ranks, jumps)
     monkeypatch.setattr(suffix_array, "PACKED_BITS", 4)

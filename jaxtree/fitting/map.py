@@ -9,20 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from scipy.special import softmax
 
-from jaxtree.archive import Location
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, best_run
+from jaxtree.fitting.density import Density, total_log_likelihood
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Density, Frozen, Problem, log_of
-from jaxtree.models.families import Family, PerTree
+from jaxtree.fitting.problem import Frozen, Problem, log_of
+from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
-from jaxtree.models.tables import Tables
 from jaxtree.results.fit import CONVERGED, Fit
-from jaxtree.trees.batch import Batch
 
 _PATIENCE = 50  # steps; unlike EM, an optimiser may go down before it goes up
 _RPROP = optax.rprop(0.1, max_step_size=1.0)
@@ -100,27 +99,3 @@ def _step(
     update = optax.with_extra_args_support(optimizer).update
     changes, state = update(slope, state, logits, value=value, grad=slope, value_fn=loss)
     return -value, optax.apply_updates(logits, changes), state
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def total_log_likelihood(
-    family: Family, log: Tables, batch: Batch, weights: PerTree
-) -> Float[Array, ""]:
-    """The weighted sum of the scores. Its value and gradient together cost one E-step."""
-    return _weighted(family.score(log, batch), weights)
-
-
-def _weighted(scores: PerTree, weights: PerTree) -> Float[Array, ""]:
-    return (jnp.where(weights > 0, scores, 0) * weights).sum()
-
-
-def _with_counts(
-    family: Family, log: Tables, batch: Batch, weights: PerTree
-) -> tuple[Array, Tables]:
-    scores, counts = family.count(log, batch, weights)
-    return _weighted(scores, weights), counts
-
-
-total_log_likelihood.defvjp(
-    _with_counts, lambda _, counts, slope: (jax.tree.map(lambda c: slope * c, counts), None, None)
-)

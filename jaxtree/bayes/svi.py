@@ -1,4 +1,4 @@
-"""NUTS and stochastic variational inference, by NumPyro, with the states summed out."""
+"""Stochastic variational inference, by NumPyro, with the states summed out."""
 
 from collections.abc import Iterable
 from functools import cache, partial
@@ -12,66 +12,22 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PRNGKeyArray
 from numpyro.distributions import Normal
-from numpyro.infer import NUTS, SVI, Trace_ELBO
-from numpyro.infer.util import log_density
+from numpyro.infer import SVI, Trace_ELBO
 
-from jaxtree.archive import Location
-from jaxtree.bayes.chains import Chains, run_chains
-from jaxtree.bayes.draws import check_draws, from_chains, stack_of
-from jaxtree.bayes.sites import latent_values, sample_log_table
-from jaxtree.bayes.sticks import to_log_table
+from jaxtree.bayes.draws import check_draws, stack_of
+from jaxtree.bayes.joint import Sites, first_key, joint, tables_at
+from jaxtree.bayes.sites import latent_values
 from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.files import Location
+from jaxtree.fitting.density import Density
 from jaxtree.fitting.em import chain_start
-from jaxtree.fitting.gradient import total_log_likelihood
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Arrays, Density, Frozen, Problem
+from jaxtree.fitting.problem import Frozen, Problem
 from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.results.posterior import Posterior
-from jaxtree.trees.batch import Minibatches, minibatches
-
-Sites = dict[str, Array]
-
-
-def fit_nuts(
-    model: Model | type[Model],
-    trees: Trees,
-    *,
-    num_states: int | None = None,
-    vocabulary: Iterable[str] | None = None,
-    prior: Prior = None,
-    weights: ArrayLike | None = None,
-    frozen: Frozen = None,
-    seed: int = 0,
-    progress: bool | None = None,
-    checkpoint: Location | None = None,
-    num_samples: int = 500,
-    num_chains: int = 2,
-    num_warmup: int = 300,
-    target_accept_prob: float = 0.8,
-    max_tree_depth: int = 10,
-) -> Posterior:
-    """Sample the posterior with the No-U-Turn sampler.
-
-    The options are those of `fit_em`, but any `prior` above 0 will do; the last two go to NumPyro's
-    `NUTS`. Each chain starts from the model given, or else from a MAP fit of its own.
-    """
-    problem = Problem(
-        model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
-    )
-    plan = Chains(num_chains, num_warmup, num_samples)
-    settings = num_warmup, target_accept_prob, max_tree_depth
-    move = partial(_nuts_step, problem.template.family, settings, problem.density())
-    sites, diverging = run_chains(
-        problem,
-        plan,
-        problem.progress("fit_nuts", progress, checkpoint, plan, settings),
-        begin=lambda chain, start: move(_key(seed, chain), latent_values(start), None),
-        step=lambda chain, index, state: move(state.rng_key, state.z, state),
-        keep=lambda state: (state.z, state.diverging),
-    )
-    return from_chains(problem, _tables(problem, sites, len(diverging)), num_chains, diverging)
+from jaxtree.trees.minibatches import Minibatches, minibatches
 
 
 def fit_svi(
@@ -124,7 +80,7 @@ def fit_svi(
         start = latent_values(chain_start(problem, 0, loop, 200 if stack is None else 10))
         family, optimizer = problem.template.family, optimizer or _adam(num_steps)
         step = partial(_svi_step, family, optimizer, data, start)
-        first = step(_key(seed, 0), None, None, 0)[0], np.zeros(num_steps)
+        first = step(first_key(seed, 0), None, None, 0)[0], np.zeros(num_steps)
         state, history = loop.iterate("steps", first, advance, num_steps)
 
     losses, key = np.empty(num_samples), state.rng_key
@@ -135,7 +91,7 @@ def fit_svi(
     for site, at in start.items():
         centre, spread = fitted[f"{site}.centre"], np.exp(fitted[f"{site}.spread"])
         sites[site] = rng.normal(centre, spread, (num_samples, *at.shape))
-    draws = _tables(problem, sites, num_samples)
+    draws = tables_at(problem, sites, num_samples)
     return Posterior(
         problem.model({name: table.mean(0) for name, table in draws.items()}),
         stack_of(problem, draws),
@@ -145,29 +101,8 @@ def fit_svi(
     )
 
 
-def _joint(family: Family, data: Density) -> None:
-    """The NumPyro model of a problem."""
-    log = {k: sample_log_table(k, data.concentration[k], on) for k, on in data.support.items()}
-    total = total_log_likelihood(family, data.log._replace(**log), data.batch, data.weights)
-    numpyro.factor("trees", total)
-
-
-# These two build NumPyro's objects inside `jit` and take the data as arguments, so that all chains
-# and all fits of one size share the compiled code. Without a state they give the first one.
-@partial(jax.jit, static_argnums=(0, 1))
-def _nuts_step(
-    family: Family, settings: tuple, data: Density, key: PRNGKeyArray, start: Sites, state: Any
-) -> Any:
-    num_warmup, accept, depth = settings
-    kernel = NUTS(
-        potential_fn=lambda sites: -log_density(_joint, (family, data), {}, sites)[0],
-        target_accept_prob=accept,
-        max_tree_depth=depth,
-    )
-    first = kernel.init(key, num_warmup, start, (), {})
-    return first if state is None else kernel.sample(state, (), {})
-
-
+# The guide is built inside `jit` and the data are arguments, so that all fits of one size share the
+# compiled code.
 @partial(jax.jit, static_argnums=(0, 1))
 def _svi_step(
     family: Family,
@@ -179,7 +114,7 @@ def _svi_step(
     stack: Minibatches | None,
     index: Int[Array, ""],
 ) -> tuple[Any, Array | None, Sites]:
-    """The next state, with the loss and the guide's parameters at this one."""
+    """The next state, and the loss and the guide's parameters at this one; or the first state."""
 
     def guide(data: Density) -> None:
         for site, at in start.items():
@@ -191,26 +126,13 @@ def _svi_step(
         batch = stack[index]
         weights = data.weights[stack.trees[index]] * batch.tree_mask * len(stack)
         data = data._replace(batch=batch, weights=weights)
-    svi = SVI(partial(_joint, family), guide, optimizer, Trace_ELBO())
+    svi = SVI(partial(joint, family), guide, optimizer, Trace_ELBO())
     first = svi.init(key, data)
     if state is None:
         return first, None, {}
     return *svi.update(state._replace(rng_key=key), data), svi.get_params(state)
 
 
-def _key(seed: int, chain: int) -> PRNGKeyArray:
-    # Plain integers, unlike a typed key, can go into a checkpoint.
-    return jax.random.fold_in(jax.random.PRNGKey(seed), chain)
-
-
 @cache
 def _adam(num_steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(0.1, num_steps, 0.01))
-
-
-def _tables(problem: Problem, sites: dict[str, Any], count: int) -> Arrays:
-    def table(name: str, support: np.ndarray) -> np.ndarray:
-        logits = sites.get(f"{name}.logits", np.zeros((count, *support.shape[:-1], 0)))
-        return np.exp(np.asarray(to_log_table(jnp.asarray(logits), support), np.float64))
-
-    return {name: table(name, support) for name, support in problem.support.items()}
