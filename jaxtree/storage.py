@@ -11,19 +11,16 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.models import markov, stateless  # noqa: F401  (defines the classes that files name)
 from jaxtree.models.mixture import Mixture
-from jaxtree.models.model import Model
+from jaxtree.models.model import Model, model_of
 from jaxtree.models.tables import check_probabilities
+from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
 
-Stored = Model | Fit | Posterior
 
-
-def save(stored: Stored, path: Location) -> None:
+def save(stored: Fitted, path: Location) -> None:
     """Write a model, a fit or a posterior. If that fails, a file already at `path` stays whole."""
-    if not isinstance(stored, Stored):
-        raise JaxtreeError(f"cannot save a {type(stored).__name__}: only a model or a fit's result")
-    model = stored if isinstance(stored, Model) else stored.model
+    model = model_of(stored)
     try:
         model.replace()
     except JaxtreeError as error:
@@ -55,7 +52,7 @@ def load(path: Location) -> Any:
         return _restore(header, arrays)
 
 
-def _restore(header: Header, arrays: dict[str, np.ndarray]) -> Stored:
+def _restore(header: Header, arrays: dict[str, np.ndarray]) -> Fitted:
     cls = _find_class(header)
     if header["components"] is not None:
         cls = Mixture.of(cls, header["components"])

@@ -187,6 +187,7 @@ def test_no_cell_runs_as_a_formula(run):
         "patterns g.model g.iupac",
         f"kernel g.csv {TABLE} --class-column class",
         f"classify g.csv {TABLE}",
+        f"classify g.csv {TABLE} --method markov --states 3 --folds 2",
         "info g.model",
         "info g.iupac",
     ],

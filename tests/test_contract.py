@@ -172,6 +172,16 @@ def test_gradients_of_posteriors_and_counts(change):
     assert_slope_matches_differences(loss, (change(random_model(jt.PSTMM)), extra))
 
 
+def test_the_hessian_by_the_evidence_is_the_covariance_of_the_states():
+    """`jax.hessian`, which NumPyro's Laplace approximation calls, batches only the tangents."""
+    model, tree = random_model(jt.PSTMM), TREES[int(TREES.sizes.argmax())]
+    zeros = jnp.zeros((tree.num_nodes, 2))
+    hessian = jax.hessian(lambda extra: model.log_prob(tree, log_emissions=extra)[0])(zeros)
+    posterior = model.posterior(tree)
+    known = model.posterior(tree, log_emissions=zeros.at[-1, 0].set(-jnp.inf))
+    assert_allclose(hessian[-1, 1], posterior[-1, 1] * (known - posterior), atol=1e-9)
+
+
 def test_an_empty_forest(model):
     assert model.log_prob(TREES[:0]).shape == (0,)
     assert model.posterior(TREES[:0]).shape == (0, model.num_states)
@@ -179,6 +189,7 @@ def test_an_empty_forest(model):
 
 
 def test_pickle(model):
+    assert pickle.loads(pickle.dumps(type(model))) is type(model)
     assert_allclose(pickle.loads(pickle.dumps(model)).log_prob(TREES), model.log_prob(TREES))
 
 

@@ -107,6 +107,35 @@ def test_running_out_of_steps_is_not_convergence(fitter, capsys):
     assert fitter.__name__ in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("rate", [1e-12, 30.0])
+def test_an_optimizer_that_gets_nowhere_has_not_converged(rate):
+    optimizer = optax.sgd(rate)
+    with pytest.warns(jt.ConvergenceWarning, match="stalled"):
+        assert not jt.fit_map(jt.LabelModel, TREES, optimizer=optimizer).converged
+
+
+def test_the_default_optimizer_moves_at_its_first_step():
+    with pytest.warns(jt.ConvergenceWarning):
+        history = jt.fit_map(START, TREES, max_iter=2).history
+    assert history[0] < history[1] < history[2]
+
+
+def test_a_result_stands_for_its_model():
+    fit = jt.fit_em(START, TREES)
+    posterior = jt.fit_vb(fit, TREES, num_samples=3)
+    for result in (fit, posterior):
+        for call in [
+            lambda given: jt.fit_em(given, TREES).history,
+            lambda given: jt.bayes.site_values("m", given)["m.root.logits"],
+            lambda given: len(jt.find_patterns(given, TREES[:5])),
+            lambda given: jt.kernels.fisher(given, TREES[:2]),
+        ]:
+            assert np.array_equal(call(result), call(result.model))
+    odds = posterior.log_prob(TREES) - fit.model.log_prob(TREES)
+    assert_allclose(posterior.log_odds(TREES, fit), odds, atol=1e-6)
+    assert_allclose(fit.model.log_odds(TREES, posterior), -odds, atol=1e-6)
+
+
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_falling_objective_is_not_convergence():
     class Inverted(jt.PSTMM):
@@ -154,6 +183,7 @@ def test_selection_finds_that_one_state_is_too_few():
         (START, {"weights": np.zeros(150)}, "nothing to fit"),
         (START, {"frozen": "emissions"}, "cannot freeze 'emissions'"),
         (jt.PSTMM, {"num_states": 2, "frozen": ["root"]}, "frozen tables need values"),
+        (START, {"tol": None}, "tol must be a number"),
         (START, {"restarts": 0}, "restarts must be"),
         (START.replace(emission=[[1, 0, 0]] * 2), {}, r"tree \d+ is impossible"),
     ],
@@ -161,3 +191,20 @@ def test_selection_finds_that_one_state_is_too_few():
 def test_bad_options(model, options, message):
     with pytest.raises(jt.JaxtreeError, match=message):
         jt.fit_em(model, TREES, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jt.fit_map(START, TREES, optimizer=optax.adam), "like optax.adam"),
+        (lambda: jt.fit_nuts(START, TREES, target_accept_prob=80), "between 0 and 1"),
+        (lambda: jt.fit_nuts(START, TREES, max_tree_depth=0), "max_tree_depth must be"),
+        (lambda: jt.fit_gibbs(START, TREES, weights=np.full(150, 1e12)), "past fit_gibbs's limit"),
+        (lambda: jt.select_states(jt.PSTMM, TREES, 3), "must list the numbers"),
+        (lambda: jt.select_states(jt.PSTMM, TREES, [2], checkpoint="c"), "takes no checkpoint"),
+        (lambda: START.log_odds(TREES, "background"), "expected a model or a fit"),
+    ],
+)
+def test_bad_options_of_one_function(call, message):
+    with pytest.raises(jt.JaxtreeError, match=message):
+        call()

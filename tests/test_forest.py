@@ -1,6 +1,8 @@
+import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,3 +88,20 @@ def test_bad_arrays(arguments, message):
 def test_sizes():
     assert random_forest([3, 1, 200]).sizes.tolist() == [3, 1, 200]
     assert path("a" * 200_000).sizes.tolist() == [200_000]
+
+
+def test_a_copy_is_immutable_too():
+    trees = jt.parse(["(a b)", "(c)"])
+    for copied in (pickle.loads(pickle.dumps(trees)), copy.deepcopy(trees)):
+        assert copied == trees
+        assert not copied.labels.flags.writeable
+
+
+def test_numpy_and_pandas_see_one_item_for_each_tree():
+    trees = jt.parse(["(a b)", "(c)"])
+    assert np.asarray(trees).shape == (2,)
+    table = pd.DataFrame({"tree": trees, "label": ["a", "b"], "mixed": [1, "x"]}, index=[7, 8])
+    assert jt.concatenate(table["tree"]) == trees
+    for mixed in (table["mixed"], [1, "x"]):
+        built = jt.Forest.from_arrays([-1, -1], table["label"], ["b", "a"], columns={"m": mixed})
+        assert (built.labels.tolist(), built.columns["m"].tolist()) == ([1, 0], [1, "x"])

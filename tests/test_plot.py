@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.text import Text
 from sklearn.metrics import roc_auc_score
 
 import jaxtree as jt
@@ -92,6 +93,9 @@ def test_the_history_is_the_fits():
     ],
 )
 def test_users_text_stays_text(draw, tmp_path):
+    with matplotlib.rc_context({"text.usetex": True}):
+        texts = [text for text in draw().findobj(Text) if "nope" in text.get_text()]
+    assert {text.get_usetex() for text in texts} == {False}
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         plot.save(draw(), tmp_path / "p.svg")
     assert "$\\nope{$ <b>&" in "".join(ElementTree.parse(tmp_path / "p.svg").getroot().itertext())

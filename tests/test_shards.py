@@ -61,7 +61,7 @@ def test_what_cannot_be_done_is_said(folder):
     without_d = model.replace(emission=[[0.2, 0.3, 0.5, 0]] * 2)
     for message, call in {
         "only fit_em and fit_vb": lambda: jt.fit_map(model, shards),
-        "iterate over it": lambda: model.viterbi(shards),
+        "iterate over Shards": lambda: model.viterbi(shards),
         "has the label 'd'": lambda: random_model(jt.PSTMM).log_prob(shards),
         r"tree 3\d is impossible": lambda: jt.fit_em(without_d, shards),
         "already there": lambda: jt.write_shards(TREES, folder),

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
@@ -168,3 +171,23 @@ def unsmoothed():
 def test_bad_input_is_named(call, message):
     with pytest.raises(jt.JaxtreeError, match=message):
         call()
+
+
+def test_a_fit_that_fails_leaves_the_last_one():
+    classifier = KernelClassifier(C=10).fit(FOREST, CLASSES)
+    with pytest.raises(ValueError, match="'C' parameter"):
+        classifier.set_params(C=-1, kernel="subtree").fit(FOREST, CLASSES)
+    assert classifier.score(FOREST, CLASSES) == 1
+
+
+@pytest.mark.parametrize("name", ["kernel", "markov"])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        OneVsRestClassifier,
+        lambda estimator: CalibratedClassifierCV(estimator, cv=2),
+        lambda estimator: StackingClassifier([("only", estimator)], cv=2),
+    ],
+)
+def test_inside_other_estimators(name, wrap):
+    assert wrap(CLASSIFIERS[name]()).fit(FOREST, CLASSES).score(FOREST, CLASSES) == 1

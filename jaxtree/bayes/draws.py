@@ -31,7 +31,7 @@ def posterior_from(
     *,
     vocabulary: Iterable[str] | None,
     trees: Trees | None = None,
-    align_states: bool = True,
+    align_states: bool | None = None,
 ) -> Posterior:
     """Wrap the draws that your own sampler or guide made of `sample_model(name, cls, ...)`.
 
@@ -39,8 +39,8 @@ def posterior_from(
         samples: An `MCMC` that has run, or a dict of draws, which may be grouped by chain.
         trees: The training trees. They choose the best draw for `.model`, which is otherwise the
             last, and give ArviZ its log-likelihoods.
-        align_states: Turn this off if your model tells the states apart, by its prior, its zeros,
-            or other parameters for each state.
+        align_states: Whether to number the states of all draws alike. By default they are, unless
+            zeros or a fixed table tell them apart, or the emissions are not among the tables.
     """
     diverging = None
     if isinstance(samples, MCMC):
@@ -60,6 +60,11 @@ def posterior_from(
     posterior = Posterior(
         _draw(stacked, -1), stacked, num_chains, diverging=diverging, fitted_to=trees
     )
+    if align_states is None:
+        # An entry that is the same in every draw is a structural zero, or in a fixed table.
+        drawn = {name: table for name, table in tables.items() if table is not None}
+        marks = {k: np.where(np.ptp(table, 0) == 0, table[0], -1) for k, table in drawn.items()}
+        align_states = vocabulary is not None and _treats_states_alike(cls, marks)
     return _reviewed(posterior, None, align_states)
 
 
@@ -109,7 +114,9 @@ def from_chains(
         diverging=diverging,
         fitted_to=problem.require_memory(),
     )
-    return _reviewed(posterior, problem.weights, _treats_states_alike(problem))
+    marks = {name: np.asarray(table) for name, table in problem.template.tables._asdict().items()}
+    marks |= {name: problem.concentration[name] * on for name, on in problem.support.items()}
+    return _reviewed(posterior, problem.weights, _treats_states_alike(type(stacked), marks))
 
 
 def _draw(draws: Model, index: int) -> Model:
@@ -143,13 +150,11 @@ def _reviewed(posterior: Posterior, weights: np.ndarray | None, align_states: bo
     )
 
 
-def _treats_states_alike(problem: Problem) -> bool:
-    """Whether no renumbering changes the prior, the zeros or the frozen tables."""
-    for name, table in problem.template.tables._asdict().items():
-        fitted = name in problem.support
-        marks = problem.concentration[name] * problem.support[name] if fitted else np.asarray(table)
+def _treats_states_alike(cls: type[Model], by_table: Arrays) -> bool:
+    """Whether no renumbering changes what marks the entries: a prior, zeros or fixed values."""
+    for name, marks in by_table.items():
         for kind in (STATE_AXES, ("component",)):
-            places = [i for i, axis in enumerate(problem.template.axes[name].names) if axis in kind]
+            places = [i for i, axis in enumerate(cls.axes[name].names) if axis in kind]
             # Turning the first two, and turning all, generate every permutation.
             for turned in (2, marks.shape[places[0]]) if places else ():
                 order = np.arange(marks.shape[places[0]])

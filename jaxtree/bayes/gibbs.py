@@ -15,6 +15,7 @@ from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of
 from jaxtree.models.model import Model
 from jaxtree.models.query import Query, Trees
+from jaxtree.results import Fitted
 from jaxtree.results.posterior import Posterior
 from jaxtree.trees.batch import on_device
 
@@ -22,7 +23,7 @@ MAX_COPIED_NODES = 2**27
 
 
 def fit_gibbs(
-    model: Model | type[Model],
+    model: Fitted | type[Model],
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -52,6 +53,11 @@ def fit_gibbs(
     if (copies % 1).any():
         raise JaxtreeError(
             "fit_gibbs draws states for each copy of a tree, so weights must be whole"
+        )
+    if copies.max() > 1 and problem.size > MAX_COPIED_NODES:
+        raise JaxtreeError(
+            f"the weights make {problem.size:,.0f} nodes, past fit_gibbs's limit of "
+            f"{MAX_COPIED_NODES:,}; scale them down, or use fit_vb or fit_nuts"
         )
     family.check_conjugate(problem.with_frozen({}))
     every = problem.require_memory()[np.repeat(np.arange(len(copies)), copies.astype(int))]

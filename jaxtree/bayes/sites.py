@@ -14,9 +14,10 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.priors import Prior, by_table, checked_concentration
 from jaxtree.fitting.problem import table_shapes
 from jaxtree.inference.blocks import is_traced
-from jaxtree.models.model import Model
+from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Query, Trees
 from jaxtree.models.tables import log_tables
+from jaxtree.results import Fitted
 from jaxtree.trees.batch import Batch
 from jaxtree.trees.vocabulary import Vocabulary
 
@@ -80,9 +81,10 @@ def sample_log_table(site: str, concentration: Array, support: Support) -> Float
     return to_log_table(logits, support)
 
 
-def site_values(name: str, model: Model) -> dict[str, Array]:
+def site_values(name: str, model: Fitted) -> dict[str, Array]:
     """The latent sites at which `sample_model(name, ...)` gives `model`, for `init_to_value`."""
-    return latent_values({f"{name}.{k}": table for k, table in model.tables._asdict().items()})
+    tables = model_of(model).tables._asdict()
+    return latent_values({f"{name}.{k}": table for k, table in tables.items()})
 
 
 def latent_values(tables: Mapping[str, Any]) -> dict[str, Array]:

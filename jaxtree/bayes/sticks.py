@@ -30,7 +30,6 @@ class StickLogits(Distribution):
     """
 
     support = constraints.real
-    reparametrized_params = ["taken", "left"]  # noqa: RUF012
     pytree_data_fields = ("taken", "left", "is_free")
 
     def __init__(self, concentration: Float[Array, "*rows entries"], support: Support) -> None:
@@ -85,20 +84,20 @@ def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Logits:
 
 
 def _is_free(support: Support) -> Bool[Array, "*rows entries-1"]:
-    entries = jnp.arange(support.shape[-1])
+    entries = jnp.broadcast_to(jnp.arange(support.shape[-1]), support.shape)
     last = jnp.where(support, entries, 0).max(-1, keepdims=True)
     return ((entries < last) & support)[..., :-1]
 
 
-def _offset(length: int) -> np.ndarray:
-    return np.log(np.arange(length, 0, -1))
+def _offset(logits: Logits) -> Array:
+    return jax.lax.broadcast_to_rank(jnp.log(jnp.arange(logits.shape[-1], 0, -1)), logits.ndim)
 
 
 @jax.jit
 def _drawn_in(log_odds: Logits) -> Logits:
-    return _LINEAR * jnp.arcsinh((log_odds + _offset(log_odds.shape[-1])) / _LINEAR)
+    return _LINEAR * jnp.arcsinh((log_odds + _offset(log_odds)) / _LINEAR)
 
 
 def _log_shares(logits: Logits) -> tuple[Logits, Logits]:
-    centred = _LINEAR * jnp.sinh(logits / _LINEAR) - _offset(logits.shape[-1])
+    centred = _LINEAR * jnp.sinh(logits / _LINEAR) - _offset(logits)
     return jax.nn.log_sigmoid(centred), jax.nn.log_sigmoid(-centred)

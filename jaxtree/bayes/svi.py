@@ -26,12 +26,13 @@ from jaxtree.fitting.problem import Frozen, Problem
 from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
+from jaxtree.results import Fitted
 from jaxtree.results.posterior import Posterior
 from jaxtree.trees.minibatches import Minibatches, minibatches
 
 
 def fit_svi(
-    model: Model | type[Model],
+    model: Fitted | type[Model],
     trees: Trees,
     *,
     num_states: int | None = None,

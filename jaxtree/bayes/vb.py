@@ -14,12 +14,13 @@ from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
+from jaxtree.results import Fitted
 from jaxtree.results.posterior import Posterior
 from jaxtree.trees.forest import Forest
 
 
 def fit_vb(
-    model: Model | type[Model],
+    model: Fitted | type[Model],
     trees: Trees,
     *,
     num_states: int | None = None,

@@ -72,8 +72,7 @@ def classify(
         note(f"fit {fold} of {len(splits)}, to {len(examples):,} trees")
         predicted[held_out] = classifier.fit(examples, answers).predict(trees[held_out])
         if plot:
-            values = classifier.decision_function(trees[held_out])
-            scores[held_out] = values if values.ndim == 2 else np.stack([-values, values], axis=1)
+            scores[held_out] = _scores(classifier, trees[held_out])
     if truth is not None and plot:
         # With two classes, each one's curve is the other's mirrored.
         drawn = np.isin(names, truth) & ((len(names) > 2) | (names == names[-1]))
@@ -95,6 +94,19 @@ def _classifier(method: str, seed: int, options: dict[str, Any]) -> Any:
     if "num_states" in options:
         raise click.UsageError("--states needs --method markov")
     return KernelClassifier(method, **options)
+
+
+def _scores(classifier: Any, trees: "jt.Forest") -> Any:
+    """For each tree and class, a number that is higher if the tree is of that class."""
+    import numpy as np
+
+    if hasattr(classifier, "decision_function"):
+        values = classifier.decision_function(trees)
+        return values if values.ndim == 2 else np.stack([-values, values], axis=1)
+    # The odds against the best other class, since probabilities round to 1.
+    logs = classifier.predict_log_proba(trees)
+    second, best = np.sort(logs).T[-2:, :, None]
+    return logs - np.where(logs == best, second, best)
 
 
 def _classes(trees: "jt.Forest", column: str, path: str) -> Any:

@@ -8,7 +8,7 @@ import click
 
 import jaxtree as jt
 from jaxtree.cli.info import model_facts, write_facts
-from jaxtree.cli.inputs import Source, cells, given, reads_trees
+from jaxtree.cli.inputs import Source, cells, given, load, reads_trees
 from jaxtree.cli.output import Destination, draw, on_terminal, plot_option, saving
 from jaxtree.errors import JaxtreeError
 
@@ -92,15 +92,14 @@ def fit(
     if weights:
         options["weights"] = _numbers(trees, weights, file)
     if labels_of:
-        other = jt.load(labels_of)
-        options["vocabulary"] = getattr(other, "model", other).vocabulary
+        options["vocabulary"] = load(labels_of)[1].vocabulary
     cls = jt.Mixture.of(cls, components) if components else cls
     result = run(cls, trees, progress=on_terminal(), **options)
     with saving():
         jt.save(result, output)
     if plot:
         draw(jt.plot.history(result), plot)
-    write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result))
+    write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result, result.model))
 
 
 def _numbers(trees: "jt.Forest", column: str, path: str) -> list[float]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import jaxtree as jt
-from jaxtree.cli.inputs import Source, reads_trees
+from jaxtree.cli.inputs import Source, load, reads_trees
 from jaxtree.cli.output import draw, plot_option, write_table
 
 _ARCHIVE_MARK = b"PK\x03\x04"
@@ -33,13 +33,13 @@ def info(file: str, labels: bool, skipped: bool, plot: Path | None, source: Sour
         records = replace(source, on_error="skip").everything(file).skipped
         write_table({"place": [r.place for r in records], "reason": [r.reason for r in records]})
     elif source.format is None and _is_archive(Path(file)):
-        loaded = jt.load(file)
+        loaded, model = load(file)
         if plot:
             draw(jt.plot.tables(loaded), plot)
         if labels:
-            write_table({"label": getattr(loaded, "model", loaded).vocabulary})
+            write_table({"label": model.vocabulary})
         else:
-            write_facts(model_facts(loaded))
+            write_facts(model_facts(loaded, model))
     else:
         trees = source.read(file, allow_empty=not plot)
         if plot:
@@ -55,9 +55,8 @@ def write_facts(facts: dict[str, Any]) -> None:
     write_table({"property": facts.keys(), "value": facts.values()})
 
 
-def model_facts(loaded: Any) -> dict[str, Any]:
+def model_facts(loaded: Any, model: "jt.Model") -> dict[str, Any]:
     """What there is to say about a model, a fit or a posterior."""
-    model = getattr(loaded, "model", loaded)
     facts: dict[str, Any] = {"model": type(model).__name__}
     if model.has_states():
         facts["states"] = model.num_states

@@ -104,6 +104,14 @@ def reads_trees(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda function, option: option(function), _OPTIONS[::-1], gathered)
 
 
+def load(path: str) -> tuple[Any, "jt.Model"]:
+    """What a model file holds, and the model in that."""
+    from jaxtree.models.model import model_of
+
+    loaded = jt.load(path)
+    return loaded, model_of(loaded)
+
+
 def cells(trees: "jt.Forest", name: str, path: str) -> Any:
     """The column with this name, in any letter case."""
     from jaxtree.formats import tables

@@ -3,12 +3,11 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
 import jaxtree as jt
-from jaxtree.cli.inputs import Source, reads_trees
+from jaxtree.cli.inputs import Source, load, reads_trees
 from jaxtree.cli.output import beside_input, draw, plot_option, table_option, warn, write_table
 from jaxtree.errors import JaxtreeError
 
@@ -37,11 +36,15 @@ def score(
     """
     import numpy as np
 
-    loaded = jt.load(model)
-    trees = _trees_for(loaded, file, source)
-    columns = {"nodes": trees.sizes, "log_prob": np.asarray(_scorer(loaded).log_prob(trees))}
+    from jaxtree.models.model import odds_against, predictor_of
+
+    loaded, fitted = load(model)
+    trees = _trees_for(fitted, file, source)
+    log_prob = predictor_of(loaded).log_prob(trees)
+    columns = {"nodes": trees.sizes, "log_prob": np.asarray(log_prob)}
     if background:
-        columns["log_odds"] = _log_odds(columns["log_prob"], loaded, jt.load(background), trees)
+        odds = odds_against(jt.load(background), fitted.vocabulary, trees, log_prob)
+        columns["log_odds"] = np.asarray(odds)
     write_table(beside_input(trees, columns), output)
 
 
@@ -82,7 +85,7 @@ def decode(
 
     if (tree_id or color) and not plot:
         raise click.UsageError("--tree and --color need --plot")
-    fitted = _model_of(jt.load(model))
+    _, fitted = load(model)
     trees = _trees_for(fitted, file, source)
     if plot:
         drawn = trees[trees.ids == tree_id] if tree_id else trees
@@ -123,7 +126,7 @@ def patterns(
     Example:
       jaxtree patterns n.model n.iupac --top 12 --plot patterns.png
     """
-    fitted = _model_of(jt.load(model))
+    _, fitted = load(model)
     found = jt.find_patterns(fitted, _trees_for(fitted, file, source), top=top)
     if plot:
         draw(jt.plot.patterns(found), plot)
@@ -138,32 +141,13 @@ def patterns(
     write_table(columns, output)
 
 
-def _model_of(loaded: Any) -> "jt.Model":
-    return getattr(loaded, "model", loaded)
-
-
-def _scorer(loaded: Any) -> Any:
-    """A posterior scores by its predictive distribution, and any other fit by its model."""
-    return loaded if hasattr(loaded, "log_prob") else loaded.model
-
-
-def _log_odds(log_prob: Any, loaded: Any, background: Any, trees: "jt.Forest") -> Any:
-    import numpy as np
-
-    if set(_model_of(loaded).vocabulary) != set(_model_of(background).vocabulary):
-        raise JaxtreeError("the model and the background must be fitted to the same labels")
-    with np.errstate(invalid="ignore"):
-        odds = log_prob - np.asarray(_scorer(background).log_prob(trees))
-    return np.where(log_prob == -np.inf, log_prob, odds)
-
-
-def _trees_for(loaded: Any, file: str, source: Source) -> "jt.Forest":
+def _trees_for(model: "jt.Model", file: str, source: Source) -> "jt.Forest":
     """Trees read as the model's were, with a warning if it has not seen their labels."""
     import numpy as np
 
     from jaxtree.formats import glycan
 
-    vocabulary, trees = _model_of(loaded).vocabulary, source.read(file)
+    vocabulary, trees = model.vocabulary, source.read(file)
     is_plain_glycan = glycan.LINKAGE in trees.node_columns and not source.linkages
     if is_plain_glycan and any(map(_ENDS_IN_BOND.search, vocabulary)):
         labels = glycan.with_linkages(trees.names, trees.node_columns[glycan.LINKAGE])

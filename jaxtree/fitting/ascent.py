@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
 from jaxtree.fitting.problem import Arrays, log_of
 from jaxtree.fitting.progress import Progress
-from jaxtree.results.fit import CONVERGED, FELL, OUT_OF_STEPS
+from jaxtree.results.fit import CONVERGED, FELL, OUT_OF_STEPS, STALLED
 
 Update = Callable[[Arrays], tuple[float, Arrays]]
 """From positive masses, such as pseudo-counts, to their objective and the next masses."""
@@ -51,8 +51,8 @@ def best_run(
     with progress:
         check_count("max_iter", stopping.max_iter, 0)
         check_count("restarts", restarts)
-        if not stopping.tol >= 0:
-            raise JaxtreeError(f"tol must not be negative, and is {stopping.tol}")
+        if not (stopping.tol is not None and stopping.tol >= 0):
+            raise JaxtreeError(f"tol must be a number of at least 0, not {stopping.tol!r}")
         best = run(0)
         ends = [best.history[-1]]
         for latest in map(run, range(1, restarts)):
@@ -62,6 +62,7 @@ def best_run(
         advice = {
             OUT_OF_STEPS: "raise max_iter, or fit again from the result",
             FELL: "each entry of a sibling step must be a sum of entries of the log tables",
+            STALLED: "the learning rate is too large or too small; fit_em can finish the fit",
         }[best.stop_reason]
         outcome = f"{best.stop_reason} after {len(best.history) - 1} steps"
         message = f"{progress.name} did not converge: {outcome}; {advice}"

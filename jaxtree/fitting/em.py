@@ -8,18 +8,19 @@ from jax.typing import ArrayLike
 from scipy.special import xlogy
 
 from jaxtree.files import Location
-from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
+from jaxtree.fitting.ascent import Run, Stopping, Update, ascend, best_run
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
 from jaxtree.fitting.progress import Progress
 from jaxtree.inference.arithmetic import Scaled
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
+from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 
 
 def fit_em(
-    model: Model | type[Model],
+    model: Fitted | type[Model],
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -38,7 +39,7 @@ def fit_em(
     """Find the most probable tables by EM. No step lowers the objective.
 
     Args:
-        model: A model class, or a model to start from. Its zeros stay zero.
+        model: A model class; or a model or a fit to start from, whose zeros stay zero.
         trees: The training trees: a `Forest`, a `Batch`, or `Shards` on disk.
         num_states: The number of hidden states, for a class that has them.
         vocabulary: By default a batch's own; or the labels in the forest, with a catch-all for
@@ -92,7 +93,17 @@ def _climb(
     progress: Progress,
     stage: str,
 ) -> Run:
-    """EM from one start, with the prior plus `shift` as pseudo-counts. It ends with tables."""
+    """EM from one start. It ends with tables."""
+    run = ascend(
+        em_step(problem, shift), start, stopping, accelerate, problem.size, progress, stage
+    )
+    if not np.isfinite(run.history[0]):
+        problem.refuse_impossible(start)
+    return run._replace(end={name: normalised(run.end[name]) for name in problem.support})
+
+
+def em_step(problem: Problem, shift: int = -1) -> Update:
+    """One step of EM, with the prior plus `shift` as pseudo-counts."""
     pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
     # The floor on transitions sends this little even to a state that cannot be reached.
     unused = 100 * np.exp(Scaled.log_floor(jnp.result_type(float))) * problem.size
@@ -107,7 +118,4 @@ def _climb(
             counts[name] = np.where(mass.sum(-1, keepdims=True) > unused, mass, table * unused)
         return objective, counts
 
-    run = ascend(update, start, stopping, accelerate, problem.size, progress, stage)
-    if not np.isfinite(run.history[0]):
-        problem.refuse_impossible(start)
-    return run._replace(end={name: normalised(run.end[name]) for name in pseudo_counts})
+    return update

@@ -16,19 +16,35 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, best_run
 from jaxtree.fitting.density import Density, total_log_likelihood
+from jaxtree.fitting.em import em_step
 from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Frozen, Problem, log_of
+from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of
 from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
-from jaxtree.results.fit import CONVERGED, Fit
+from jaxtree.results import Fitted
+from jaxtree.results.fit import CONVERGED, STALLED, Fit
 
 _PATIENCE = 50  # steps; unlike EM, an optimiser may go down before it goes up
-_RPROP = optax.rprop(0.1, max_step_size=1.0)
+_MODE_GAIN = 1e-4  # at a mode, a step of EM gains less than this fraction of the objective
+
+
+def _rprop() -> optax.GradientTransformation:
+    """optax 0.2.9 applies each Rprop step one update late, but its state holds the right one."""
+    late = optax.scale_by_rprop(0.1, max_step_size=1.0)
+
+    def update(slope: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        state = late.update(slope, state)[1]
+        return jax.tree.map(jnp.negative, state.prev_updates), state
+
+    return optax.GradientTransformation(late.init, update)
+
+
+_RPROP = _rprop()
 
 
 def fit_map(
-    model: Model | type[Model],
+    model: Fitted | type[Model],
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -48,11 +64,13 @@ def fit_map(
 
     The options are those of `fit_em`. `optimizer` is any from optax, by default Rprop. The result
     is the best point visited, and `history` ends there. The fit has converged when 50 steps have
-    improved on it by less than `tol` of the objective.
+    improved on it by less than `tol` of the objective, and a step of EM would gain little too.
     """
     problem = Problem(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=True
     )
+    if not isinstance(optimizer, optax.GradientTransformation | None):
+        raise JaxtreeError(f"optimizer must be like optax.adam(0.1), not {optimizer!r}")
     optimizer, data, stopping = optimizer or _RPROP, problem.density(), Stopping(max_iter, tol)
     loop = problem.progress("fit_map", progress, checkpoint, stopping)
 
@@ -75,10 +93,18 @@ def fit_map(
         state = Run(logits, np.empty(0)), logits, optimizer.init(logits)
         best, history, reason = loop.iterate(f"start {restart + 1}", state, step)[0]
         end = {k: softmax(np.where(on, best[k], -np.inf), -1) for k, on in problem.support.items()}
+        if reason == CONVERGED and not _is_mode(problem, end, max(tol, _MODE_GAIN)):
+            reason = STALLED
         return Run(end, history[: history.argmax() + 1], reason)
 
     best, ends = best_run(run, restarts, stopping, loop)
     return Fit(problem.model(best.end), best.history, best.stop_reason, ends)
+
+
+def _is_mode(problem: Problem, tables: Arrays, tol: float) -> bool:
+    step = em_step(problem)
+    objective, following = step(tables)
+    return Stopping(0, tol).is_small(step(following)[0] - objective, objective)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

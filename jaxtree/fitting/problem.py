@@ -15,9 +15,10 @@ from jaxtree.fitting.density import Density
 from jaxtree.fitting.priors import Prior, by_table, checked_concentration, default_concentration
 from jaxtree.fitting.progress import Progress
 from jaxtree.models.mixture import Mixture
-from jaxtree.models.model import Model
+from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import Tables, as_table
+from jaxtree.results import Fitted
 from jaxtree.trees.batch import Batch
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.shards import Shards
@@ -52,7 +53,7 @@ class Problem:
 
     def __init__(
         self,
-        model: Model | type[Model],
+        model: Fitted | type[Model],
         trees: Trees,
         num_states: int | None,
         vocabulary: Iterable[str] | None,
@@ -63,15 +64,15 @@ class Problem:
         *,
         for_mode: bool,
     ) -> None:
-        self.seed, self.has_start = check_count("seed", seed, 0), isinstance(model, Model)
+        self.seed, self.has_start = check_count("seed", seed, 0), isinstance(model, Fitted)
         if isinstance(trees, Batch):
             if weights is not None and np.shape(weights) == trees.tree_mask.shape:
                 weights = np.asarray(weights)[np.asarray(trees.tree_mask)]
             vocabulary = trees.vocabulary if vocabulary is None else vocabulary
             trees = trees.unpack()
         self.trees = trees if isinstance(trees, Shards) else as_forest(trees)
-        if isinstance(model, Model):
-            self.template = _checked_start(model, num_states, vocabulary)
+        if self.has_start:
+            self.template = _checked_start(model_of(model), num_states, vocabulary)
         else:
             self.template = self._uniform(model, num_states, vocabulary, prior)
         fixed = self._freeze(frozen)

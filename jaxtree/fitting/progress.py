@@ -74,7 +74,8 @@ class Progress:
             self.bar.update()
             if time.monotonic() >= self._due:
                 self._keep(stage, done, state)
-        self._keep(stage, done, state)
+        if stage not in self._stages or self._stages[stage][0] < done:
+            self._keep(stage, done, state)
         return state
 
     def _restored(self, like: Any, saved: list[np.ndarray]) -> Any:

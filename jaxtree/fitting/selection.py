@@ -12,6 +12,7 @@ from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.fitting.em import fit_em
 from jaxtree.fitting.progress import progress_bar
 from jaxtree.models.model import Model
+from jaxtree.models.query import checked_weights
 from jaxtree.results.fit import Fit
 from jaxtree.trees.forest import Forest, as_forest
 
@@ -63,13 +64,16 @@ def select_states(
     A fold is fitted by giving its trees the weight 0, so all the folds share one compiled program.
     Other `options` go to `fit_em`.
     """
-    tried = [check_count("num_states", number) for number in num_states]
-    if not tried:
-        raise JaxtreeError("num_states must list at least one number of states")
+    if not (isinstance(num_states, Iterable) and (tried := list(num_states))):
+        raise JaxtreeError("num_states must list the numbers of states to try, such as [2, 4, 8]")
+    for number in tried:
+        check_count("num_states", number)
+    if options.get("checkpoint") is not None:
+        raise JaxtreeError("select_states makes many fits, so it takes no checkpoint")
     if held_out is None and check_count("folds", folds, 2) > len(as_forest(trees)):
         raise JaxtreeError(f"cannot cut {len(trees)} trees into {folds} folds")
     fold = np.random.default_rng(seed).permutation(len(trees)) % folds
-    weight = np.ones(len(trees)) if weights is None else np.asarray(weights, float)
+    weight = checked_weights(weights, len(trees))
     labels = trees.labels_present().with_unknown() if vocabulary is None else list(vocabulary)
     options |= {"vocabulary": labels, "seed": seed, "progress": False}
 

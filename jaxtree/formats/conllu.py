@@ -33,6 +33,8 @@ def parse(text: str, *, column: str | int = "upos") -> list[Tree]:
             words.append(word)
         elif not _NOT_A_WORD.fullmatch(word[0]):
             raise JaxtreeError(f"word {len(words) + 1} is numbered {excerpt(word[0])}")
+    if cells.get("global.columns", "").lower().split() not in ([], list(COLUMNS)):
+        raise JaxtreeError("global.columns differs from the ten usual columns, in their order")
     if not words:
         return []
     labels = [None if word[field] == "_" and field != 1 else word[field] for word in words]

@@ -13,7 +13,8 @@ _CARBONS = r"(?:[0-9]{1,2}|\?)(?:/(?:[0-9]{1,2}|\?))*"
 _BOND = re.compile(rf"\(([ab?]?{_CARBONS}-{_CARBONS})\)")
 _OPEN_BOND = re.compile(r"\([ab?]?[0-9?]?-(?:[A-Za-z][\w-]*)?\)?\Z")
 _NAME = re.compile(r"(?:[\w\-+.,/'?=:]++|\([0-9?][\w/,]*\))++", re.ASCII)
-_BARE_BOND = re.compile(r"[ab?][0-9]-[0-9?/]+[A-Za-z]{3}")
+# Left in a name by the short form, `Galb4Glc`, or the extended one, `b-D-Galp-(1-4)-D-Glcp`.
+_OTHER_FORM = re.compile(r"[ab?][0-9]-[0-9?/]+[A-Za-z]{3}|(?:[A-Z][a-z]{2}|[AG]c)[ab][0-9]|^-|-$")
 _TYPESET = str.maketrans("\u03b1\u03b2\u2192\u2013\u2212\u2011", "ab----")
 
 
@@ -81,7 +82,7 @@ def _sugar(part: str) -> tuple[str, str]:
         raise JaxtreeError("a bond has no sugar on one side")
     if name.count("(") != name.count(")") or name.count("[") != name.count("]"):
         raise JaxtreeError(f"unbalanced brackets in {excerpt(name)}")
-    if _BARE_BOND.search(name) or not _NAME.fullmatch(name):
+    if _OTHER_FORM.search(name) or not _NAME.fullmatch(name):
         raise JaxtreeError(f"{excerpt(name)} is not a sugar; write glycans as in Gal(b1-4)Glc")
     return part[: len(part) - len(name)], name
 

@@ -8,9 +8,17 @@ from jaxtree.formats import glycan
 from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
 
 _SUBSTITUENTS = {"S", "P", "Me", "Ac", "EtnP", "PE", "PC"}
-_AGLYCONE = re.compile(r"Asn|Ser|Thr|Ser/Thr|Hyl|Hyp|Protein|Cer|Sph|R|P?P-(?:Dol|Und)|Dol|Sp\d+")
+_AGLYCONE = re.compile(
+    r"(?i)Asn|Ser|Thr|Ser/Thr|Hyl|Hyp|Protein|Cer|Sph|R|P?P-(?:Dol|Und)|Dol|Sp\d+"
+)
 _END = re.compile(r"([0-9]+)(?::([ab?]?)([0-9]{1,2}(?:[/|][0-9]{1,2})*|\??))?")
-_SPELLINGS = {"NeuAc": "Neu5Ac", "NeuGc": "Neu5Gc", "KDN": "Kdn", "KDO": "Kdo"}
+_STEMS = "Glc Gal Man Fuc Rha Qui Xyl Ara Rib Api Ido Gul All Alt Tal Fru Mur Hex Neu Kdn Kdo"
+_NAMES = [
+    *(stem + ending for stem in _STEMS.split() for ending in ("", "f", "A", "N", "NAc")),
+    *("Neu5Ac", "Neu5Gc", *_SUBSTITUENTS),
+]
+# By their lower case, in which RINGS writes them.
+_SPELLINGS = {name.lower(): name for name in _NAMES} | {"neuac": "Neu5Ac", "neugc": "Neu5Gc"}
 _USUALLY_L = ("Fuc", "Rha", "Ido", "Ara", "Alt", "Sor")
 
 
@@ -62,10 +70,13 @@ def _table(sections: dict[str, list[list[str]]], name: str, width: int) -> list[
 
 
 def _name(name: str) -> str:
-    if not re.match(r"[DL][A-Z][a-z]{2}", name):
-        return _SPELLINGS.get(name, name)
-    usual = "L" if name[1:].startswith(_USUALLY_L) else "D"
-    return name[1:] if name[0] == usual else f"{name[0]}-{name[1:]}"
+    is_handed = re.match(r"[DL][A-Z][a-z]{2}", name) or (
+        name[0] in "dlDL" and name[1:].lower() in _SPELLINGS
+    )
+    if not is_handed:
+        return _SPELLINGS.get(name.lower(), name)
+    hand, sugar = name[0].upper(), _SPELLINGS.get(name[1:].lower(), name[1:])
+    return sugar if hand == ("L" if sugar.startswith(_USUALLY_L) else "D") else f"{hand}-{sugar}"
 
 
 def _edge(row: list[str], names: dict[str, str]) -> glycan.Edge:

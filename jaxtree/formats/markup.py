@@ -66,6 +66,26 @@ class Builder:
         self._pending = []
 
 
+class _PageBuilder(Builder):
+    """As in a browser, what follows `</body>` or `</html>` still belongs to the body."""
+
+    _opened: frozenset[str] = frozenset()
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag not in self._opened:
+            super().start(tag, attributes)
+        if tag in ("html", "body"):
+            self._opened |= {tag}
+
+    def end(self, tag: str) -> None:
+        if tag not in self._opened:
+            super().end(tag)
+
+    def close(self) -> list[Tree]:
+        self._flush()
+        return super().close()
+
+
 def parse(
     kind: str,
     document: str | bytes,
@@ -77,14 +97,13 @@ def parse(
     """The options are those of `Builder`. No DTD or external entity is ever loaded."""
     from lxml import etree
 
-    builder: Any = Builder(attributes, text, element)
+    builder: Any = (Builder if kind == "XML" else _PageBuilder)(attributes, text, element)
     parser: Any
     if kind == "XML":
         parser = etree.XMLParser(target=builder, resolve_entities="internal", load_dtd=False)
     else:
         # libxml2 would take a page that declares nothing for Latin-1.
-        undeclared = isinstance(document, bytes) and b"charset" not in document[:4096].lower()
-        parser = etree.HTMLParser(target=builder, encoding="utf-8" if undeclared else None)
+        parser = etree.HTMLParser(target=builder, encoding="utf-8" if _is_utf8(document) else None)
     try:
         # Unlike the parser of whole documents, the one that is fed has no limit on depth.
         for start in range(0, len(document), 2**20):
@@ -99,6 +118,13 @@ def parse(
     if not trees:
         raise JaxtreeError("there is no element" + (f" named {element!r}" if element else ""))
     return trees
+
+
+def _is_utf8(document: str | bytes) -> bool:
+    """Text in another encoding is almost never valid UTF-8, unless it is all ASCII."""
+    if isinstance(document, str) or document.isascii():
+        return False
+    return document.decode(errors="ignore").encode() == document
 
 
 @lru_cache(maxsize=4096)

@@ -11,17 +11,18 @@ from jaxtree.formats.records import Records
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 
+_COMMENTS = ("#", "*x*")  # the second frames the notice above a Penn Treebank file
 _ESCAPED = re.compile(r"\\.")
 
 
 def balanced_lines(text: str, opener: str, closer: str) -> Records:
-    """Runs of lines in which the brackets balance. A line that starts with `#` is a comment."""
+    """Runs of lines in which the brackets balance."""
     rows = text.split("\n")
     start = depth = 0
     for index, row in enumerate(rows):
         if depth == 0:
             start = index
-            if not row or row.isspace() or row[0] == "#":
+            if not row or row.isspace() or row.startswith(_COMMENTS):
                 continue
         plain = _ESCAPED.sub("", row) if "\\" in row else row
         depth = max(0, depth + plain.count(opener) - plain.count(closer))

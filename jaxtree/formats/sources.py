@@ -95,9 +95,13 @@ def files_under(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise JaxtreeError(f"{error.filename}: cannot read: {error.strerror}")
 
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if (place := Path(parent).resolve()) in seen:  # by way of a link
+            folders.clear()
+            continue
+        seen.add(place)
         files += [Path(parent, name) for name in names if not _NOT_DATA.fullmatch(name)]
     return sorted(files)
 

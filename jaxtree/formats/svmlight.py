@@ -4,10 +4,16 @@ import re
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sexpr
-from jaxtree.formats.records import Format, Tree
+from jaxtree.formats.records import Format, Records, Tree, lines
 
 _START = re.compile(r"\|BT(?::([^|]*))?\|")
+_COMMENT = re.compile(r"#(?:\s|(?!.*\|BT))")
 _LEAF = re.compile(r"\(\$ -\)")
+
+
+def split(text: str) -> Records:
+    """A line that starts with `#` is a comment, unless that is the first letter of its class."""
+    return ((number, line) for number, line in lines(text) if not _COMMENT.match(line))
 
 
 def parse(text: str, *, column: str | int | None = None) -> list[Tree]:
@@ -22,6 +28,8 @@ def parse(text: str, *, column: str | int | None = None) -> list[Tree]:
         raise JaxtreeError(f"there are several trees; choose a column from {', '.join(names)}")
     if column is None or (isinstance(column, int) and 0 <= column < len(names)):
         position = column or 0
+    elif names.count(str(column)) > 1:
+        raise JaxtreeError(f"several trees are named {column!r}; choose one by its position from 0")
     elif column in names:
         position = names.index(str(column))
     else:
@@ -33,4 +41,4 @@ def parse(text: str, *, column: str | int | None = None) -> list[Tree]:
     return [Tree(parsed[0].parents, parsed[0].labels, cells={"class": category})]
 
 
-FORMAT = Format(parse, endings=(".klp", ".svmlight"))
+FORMAT = Format(parse, split, endings=(".klp", ".svmlight"))

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.records import MAX_RECORD_LENGTH, excerpt
@@ -34,12 +34,14 @@ def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
         separator, start, header, position = _with_header(text, separators, column)
     width = max(position + 1 for position, name in enumerate(header) if name.strip())
     names = distinct(header[:width])
-    for line, row in _nonblank(text, separator):
+    for line, row in _all_rows(text, separator):
         if line <= start or (start and row == header):
             continue
         fault = None
         if any(cell.strip() for cell in row[len(names) :]):
             fault = f"the row has {len(row)} cells but the table has {len(names)} columns"
+        elif separator == "\t" and _may_be_rows(row):
+            fault = "quotes join lines that each look like a row; save it as CSV instead"
         cells = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
         tree = cells.pop(names[position])
         yield Row(line, tree, {name: cell.strip() for name, cell in cells.items()}, fault)
@@ -97,15 +99,37 @@ def distinct(header: list[str]) -> list[str]:
     return list(names)
 
 
+def _all_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
+    try:
+        return list(_nonblank(text, separator))
+    except JaxtreeError:
+        if separator != "\t":
+            raise
+    # Spreadsheets quote cells, but in plain TSV a quote is a letter.
+    return list(_nonblank(text, separator, quoting=csv.QUOTE_NONE))
+
+
+def _may_be_rows(row: list[str]) -> bool:
+    """Whether, if its quotes were letters, a row of TSV would be several whole rows."""
+    first, *others = "\t".join(row).split("\n")
+    return bool(others) and {line.count("\t") for line in (first, *others)} == {len(row) - 1} != {0}
+
+
 def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     return list(islice(_nonblank(text[:1_000_000], separator, strict=False), _HEADER_WITHIN))
 
 
-def _nonblank(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _nonblank(
+    text: str, separator: str, strict: bool = True, quoting: Any = csv.QUOTE_MINIMAL
+) -> Iterator[tuple[int, list[str]]]:
     # The csv module has one limit for the whole process, and it is below the size of a large tree.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
     reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+        io.StringIO(text),
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=strict,
+        quoting=quoting,
     )
     line = 1
     try:

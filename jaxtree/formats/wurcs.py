@@ -13,6 +13,7 @@ _RECORD = re.compile(
 _END = re.compile(r"([a-zA-Z]+)([0-9]{1,2}|\?)(?:[nudtezx][0-9]?)?")
 _PHOSPHOCHOLINE = re.compile(r"([^^]+)_([0-9])\*OP\^XOCCNC/7C/7C/3O/3=O")
 _ANOMER = re.compile(r"[^-_]*-([0-9?])([a-z])")
+_AGLYCONE = re.compile(r"_[0-9?]@[0-9]*")
 _BRIDGES = {"OPO*/3O/3=O": "P", "OSO*/3=O/3=O": "S"}
 
 
@@ -21,7 +22,10 @@ def parse(text: str, *, linkages: bool = False) -> list[Tree]:
     if not (record := _RECORD.fullmatch(text.strip())):
         raise JaxtreeError(f"{excerpt(text.strip())} is not a whole WURCS=2.0 record")
     name, counts, is_open, kinds_text, sequence, bonds_text = record.groups()
-    kinds = {str(number): kind for number, kind in enumerate(kinds_text.split("]["), 1)}
+    kinds = {
+        str(number): _AGLYCONE.sub("", kind)
+        for number, kind in enumerate(kinds_text.split("]["), 1)
+    }
     numbers, bonds = sequence.split("-"), bonds_text.split("_") if bonds_text else []
     if is_open:
         raise glycan.not_a_tree("a composition, with unknown bonds")

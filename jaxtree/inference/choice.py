@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from jaxtree.inference.arithmetic import Arithmetic, Scaled
@@ -81,5 +81,18 @@ def _choose(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _in_trace(task: Callable, safe: Arithmetic, allow_scaled: bool, *operands: Any) -> Any:
+    choose = partial(_choose, task, safe, allow_scaled)
+    in_turn = custom_vmap(choose)
+
     # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
-    return sequential_vmap(partial(_choose, task, safe, allow_scaled))(*operands)
+    @in_turn.def_vmap
+    def _(size: int, is_batched: list, *stacked: Any) -> tuple[Any, Any]:
+        def one(index: Array) -> Any:
+            return in_turn(*jax.tree.map(lambda b, a: a[index] if b else a, is_batched, [*stacked]))
+
+        # In `jax.hessian` only the tangents are batched, which JAX's `sequential_vmap` cannot take.
+        is_stack = any(jax.tree.leaves(is_batched))
+        result = lax.map(one, jnp.arange(size, dtype=jnp.int32)) if is_stack else choose(*stacked)
+        return result, jax.tree.map(lambda _: is_stack, result)
+
+    return in_turn(*operands)

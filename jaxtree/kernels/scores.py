@@ -8,14 +8,15 @@ from jaxtyping import Float
 from jaxtree.errors import JaxtreeError
 from jaxtree.kernels.inputs import check_gram_size, float_type
 from jaxtree.kernels.product import BLOCK_ENTRIES, empty_gram, slices
-from jaxtree.models.model import Model
+from jaxtree.models.model import model_of
+from jaxtree.results import Fitted
 from jaxtree.trees.forest import Forest, as_forest
 
 MAX_SCORE_ENTRIES = 2**30
 
 
 def fisher(
-    model: Model, x: Forest, y: Forest | None = None, *, normalize: bool = False
+    model: Fitted, x: Forest, y: Forest | None = None, *, normalize: bool = False
 ) -> Float[Array, "x y"]:
     """The Fisher kernel of a model: the inner products of `fisher_scores`."""
     check_gram_size(len(as_forest(x, "x")), len(x if y is None else as_forest(y, "y")))
@@ -29,7 +30,7 @@ def fisher(
 
 
 def fisher_scores(
-    model: Model, trees: Forest, *, normalize: bool = False
+    model: Fitted, trees: Forest, *, normalize: bool = False
 ) -> Float[np.ndarray, "trees entries"]:
     """Each tree's gradient by the logits of the tables, each entry over its probability's root.
 
@@ -37,8 +38,7 @@ def fisher_scores(
     of a table by the Fisher information of one draw from it, which depends on no other tree. A
     structural zero, and every entry of an impossible tree, is 0.
     """
-    if not isinstance(model, Model):
-        raise JaxtreeError(f"model is a {type(model).__name__}, not a Model; pass a fit's .model")
+    model = model_of(model)
     tables = [np.asarray(table, float) for table in jax.tree.leaves(model)]
     entries = sum(table.size for table in tables)
     if len(as_forest(trees)) * entries > MAX_SCORE_ENTRIES:

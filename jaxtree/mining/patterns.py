@@ -14,8 +14,9 @@ from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.formats.writing import to_strings
 from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.fragments import placements, shapes
-from jaxtree.models.model import Model
+from jaxtree.models.model import model_of
 from jaxtree.models.query import Trees
+from jaxtree.results import Fitted
 from jaxtree.trees.batch import unpacked
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.topology import number_pairs
@@ -79,7 +80,7 @@ class _Candidate(NamedTuple):
 
 
 def find_patterns(
-    model: Model, trees: Trees, top: int = 10, *, significance: float = 0.01
+    model: Fitted, trees: Trees, top: int = 10, *, significance: float = 0.01
 ) -> list[Pattern]:
     """The `top` most enriched fragments that the model has learned, best first.
 
@@ -91,7 +92,7 @@ def find_patterns(
     if not 0 < significance < 1:
         raise JaxtreeError(f"significance must lie between 0 and 1, not {significance}")
     forest = unpacked(trees)
-    states, scores = map(np.asarray, model.viterbi(forest))
+    states, scores = map(np.asarray, model_of(model).viterbi(forest))
     if (impossible := np.flatnonzero(scores == -np.inf)).size:
         raise JaxtreeError(f"{forest.describe(impossible[0])} is impossible under this model")
 

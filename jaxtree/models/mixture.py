@@ -1,5 +1,6 @@
 """Mixtures, in which one component gives all the labels of a tree."""
 
+import copyreg
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -132,6 +133,7 @@ class Mixture(Model):
     """
 
     component: ClassVar[type[Model]]
+    made_from: ClassVar[tuple[type[Model], int]]
     weights: Float[Array, " component"]
 
     def __new__(cls, *arguments: Any, **named: Any) -> "Mixture":
@@ -143,13 +145,7 @@ class Mixture(Model):
         super().__init__(*arguments, **named)
 
     def __reduce__(self) -> tuple:
-        # The class is made on demand, so pickle cannot find it by name.
-        return _rebuild, (
-            self.component,
-            self.weights.shape[-1],
-            tuple(self.tables),
-            self.vocabulary,
-        )
+        return _rebuild, (*self.made_from, tuple(self.tables), self.vocabulary)
 
     @staticmethod
     def of(cls: type[Model], num_components: int) -> type["Mixture"]:
@@ -176,6 +172,13 @@ class Mixture(Model):
         return query.per_tree(shares(joint, axis=0).T * query.batch.tree_mask[:, None])
 
 
+class _MadeOnDemand(type):
+    """The type of a class that pickle cannot find by name, and so makes again."""
+
+
+copyreg.pickle(_MadeOnDemand, lambda cls: (Mixture.of, cls.made_from))  # type: ignore
+
+
 @cache
 def _mixture_class(component: type[Model], size: int) -> type[Mixture]:
     tables = {"weights": Axes((), {})} | component.axes
@@ -184,7 +187,9 @@ def _mixture_class(component: type[Model], size: int) -> type[Mixture]:
         for name, axes in tables.items()
     }
     members |= {"component": component, "family": _Mixed(component), "__module__": __name__}
-    return type(f"Mixture.of({component.__name__}, {size})", (Mixture,), members)
+    members["made_from"] = component, size
+    made: Any = _MadeOnDemand(f"Mixture.of({component.__name__}, {size})", (Mixture,), members)
+    return made
 
 
 def _class_for(weights: ArrayLike, components: Sequence[Model]) -> type[Mixture]:

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.inference.blocks import is_traced
 from jaxtree.models.arrays import sum_by_tree
 from jaxtree.models.families import Family, PerNode, PerState, PerTree
 from jaxtree.models.hidden import HiddenStates
@@ -27,7 +28,7 @@ from jaxtree.models.tables import (
     log_tables,
 )
 from jaxtree.trees.batch import unpacked
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.vocabulary import UNKNOWN, Vocabulary
 
 
@@ -156,23 +157,13 @@ class Model:
         query, log = self._prepare(trees, log_emissions, shared=log_emissions is None)
         return query.per_tree(self.family.score(log, query.batch, query.extra))
 
-    @streams
-    def log_odds(self, trees: Trees, background: "Model") -> PerTree:
+    def log_odds(self, trees: Trees, background: Any) -> PerTree:
         """How much likelier each tree is than under `background`: a score fair to all sizes.
 
-        A tree that is impossible under this model gets -inf, whatever the background says.
+        The background is a model, a fit or a posterior. A tree that is impossible under this model
+        gets -inf, whatever the background says.
         """
-        if set(background.vocabulary) != set(self.vocabulary):
-            raise JaxtreeError(
-                "models that are compared must share one vocabulary; "
-                "fit the background with vocabulary=model.vocabulary"
-            )
-        (query, log), (other, other_log) = (
-            m._prepare(trees, shared=True) for m in (self, background)
-        )
-        own = self.family.score(log, query.batch)
-        odds = own - background.family.score(other_log, other.batch)
-        return query.per_tree(jnp.where(own == -jnp.inf, own, odds))
+        return odds_against(background, self.vocabulary, trees, self.log_prob(trees))
 
     @streams
     def size_corrected_score(self, trees: Trees) -> PerTree:
@@ -241,7 +232,7 @@ class Model:
     def fill_missing(self, trees: Forest) -> Forest:
         """Give each node without a label the likeliest one, given the labels that are there."""
         named = [code for code, name in enumerate(self.vocabulary) if name != UNKNOWN]
-        missing = trees.labels < 0
+        missing = as_forest(trees).labels < 0
         best = np.asarray(self.label_conditionals(trees))[missing][:, named].argmax(1)
         vocabulary = Vocabulary(sorted({*trees.vocabulary, *(self.vocabulary[i] for i in named)}))
         labels = trees.codes_in(vocabulary).copy()
@@ -261,3 +252,33 @@ class Model:
         if getattr(self, "emission", 0) is None:
             raise JaxtreeError("this model has no emission table, so it says nothing about labels")
         return self
+
+
+def model_of(fitted: Any) -> Model:
+    """A model itself, or that of a fit or a posterior."""
+    model = fitted if isinstance(fitted, Model) else getattr(fitted, "model", None)
+    if not isinstance(model, Model):
+        raise JaxtreeError(f"expected a model or a fit, not a {type(fitted).__name__}")
+    return model
+
+
+def predictor_of(fitted: Any) -> Any:
+    """What scores trees: a posterior by its predictive distribution, and a fit by its model."""
+    model = model_of(fitted)
+    return fitted if hasattr(fitted, "log_prob") else model
+
+
+def odds_against(
+    background: Any, vocabulary: Vocabulary, trees: Trees, log_prob: PerTree
+) -> PerTree:
+    """The trees' `log_prob` under a model of this vocabulary, less that under `background`."""
+    if set(model_of(background).vocabulary) != set(vocabulary):
+        raise JaxtreeError(
+            "models that are compared must share one vocabulary; fit the background with the "
+            "same labels, by vocabulary=model.vocabulary or --labels-of"
+        )
+    other = predictor_of(background).log_prob(trees)
+    # On the device, this would compile once for every number of trees.
+    library: Any = jnp if is_traced(log_prob, other) else np
+    own, other = library.asarray(log_prob), library.asarray(other)
+    return jax.device_put(own - library.where(own == -np.inf, 0, other))

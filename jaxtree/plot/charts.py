@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.plot.figures import literal, picture
+from jaxtree.plot.figures import literal, picture, without_latex
 
 MAX_CELLS = 1000
 """The most rows or columns drawn of a Gram matrix; a larger one is thinned evenly."""
@@ -32,6 +32,7 @@ def history(fit: Any) -> Figure:
     return figure
 
 
+@without_latex
 def roc(positive: ArrayLike, scores: ArrayLike | Mapping[str, ArrayLike]) -> Figure:
     """ROC curves, each with its area.
 
@@ -67,6 +68,7 @@ def roc(positive: ArrayLike, scores: ArrayLike | Mapping[str, ArrayLike]) -> Fig
     return figure
 
 
+@without_latex
 def gram(matrix: ArrayLike, classes: ArrayLike | None = None) -> Figure:
     """A Gram matrix. With a class for each tree of a square one, trees are grouped by class."""
     values = np.asarray(matrix)

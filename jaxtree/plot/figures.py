@@ -1,15 +1,18 @@
 """Making and saving figures, and putting users' text in them."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from matplotlib import rc_context
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location, atomic_write
+
+Drawing = TypeVar("Drawing", bound=Callable[..., Figure])
 
 DPI = 110
 MAX_SIDE, MAX_PIXELS = 30_000, 50_000_000
@@ -22,6 +25,11 @@ class Picture(Figure):
         image = io.BytesIO()
         self.savefig(image, format="png")
         return image.getvalue()
+
+
+def without_latex(draw: Drawing) -> Drawing:
+    """Keep a user's setting from handing their labels to LaTeX, which would run them."""
+    return cast(Drawing, rc_context({"text.usetex": False, "text.parse_math": True})(draw))
 
 
 def picture(width: float, height: float, layout: Any = "constrained") -> Figure:

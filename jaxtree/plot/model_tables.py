@@ -9,15 +9,16 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.plot.figures import literal, picture
+from jaxtree.plot.figures import literal, picture, without_latex
 
 if TYPE_CHECKING:
-    from jaxtree.models.model import Model
+    from jaxtree.results import Fitted
 
 MAX_PANELS, PANELS_ACROSS, WIDTH = 20, 5, 10
 
 
-def tables(model: "Model", *, labels: int = 25) -> Figure:
+@without_latex
+def tables(model: "Fitted", *, labels: int = 25) -> Figure:
     """Every table of a model, or of a fit's model. Each row sums to one.
 
     A table with more than two axes gets a panel for each of its first 20 slices.
@@ -25,12 +26,10 @@ def tables(model: "Model", *, labels: int = 25) -> Figure:
     Args:
         labels: How many labels to show; the most probable on average are chosen.
     """
-    from jaxtree.models.model import Model
+    from jaxtree.models.model import model_of
     from jaxtree.models.tables import LABEL_AXES
 
-    model = getattr(model, "model", model)
-    if not isinstance(model, Model):
-        raise JaxtreeError(f"expected a model or a fit, not a {type(model).__name__}")
+    model = model_of(model)
     present = {k: np.asarray(v) for k, v in model.tables._asdict().items() if v is not None}
     if any(values.ndim != len(model.axes[name].names) for name, values in present.items()):
         raise JaxtreeError("this is a stack of models; draw one of them")

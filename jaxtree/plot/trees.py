@@ -16,13 +16,14 @@ from numpy.typing import ArrayLike
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.plot.drawing import Boxes
-from jaxtree.plot.figures import picture, shown
+from jaxtree.plot.figures import picture, shown, without_latex
 from jaxtree.trees.forest import Forest
 
 MARGIN, KEY_WIDTH, PAGE_WIDTH = 0.15, 4.4, 10.0
 MAX_PATTERNS = 100
 
 
+@without_latex
 def tree(tree: Forest, model: Any = None, *, color: str | ArrayLike | None = None) -> Figure:
     """One tree, with its root on the left and its eldest children on top.
 
@@ -60,6 +61,7 @@ def tree(tree: Forest, model: Any = None, *, color: str | ArrayLike | None = Non
     return figure
 
 
+@without_latex
 def patterns(found: Iterable[Any]) -> Figure:
     """The patterns of `jaxtree.find_patterns`, in their order. `*` stands for any label."""
     ranked = list(found)

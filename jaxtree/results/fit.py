@@ -10,6 +10,7 @@ from jaxtree.models.model import Model
 CONVERGED = "converged"
 OUT_OF_STEPS = "reached max_iter"
 FELL = "the objective fell"
+STALLED = "stalled"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +22,8 @@ class Fit:
         history: Its objective at the start and after each step; the last entry is `model`'s own.
             The objective is the weighted log-likelihood plus `(prior - 1) * log(entry)` over all
             the entries that were fitted.
-        stop_reason: "converged", "reached max_iter" or "the objective fell".
+        stop_reason: "converged", "reached max_iter" or "the objective fell"; or "stalled", if the
+            optimizer of `fit_map` stopped gaining short of a mode.
         restart_objectives: The final objective of every restart.
     """
 

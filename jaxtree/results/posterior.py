@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.blocks import is_traced
-from jaxtree.models.model import Model
+from jaxtree.models.model import Model, odds_against
 from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
 from jaxtree.trees.vocabulary import Vocabulary
@@ -78,6 +78,10 @@ class Posterior:
         if is_traced(scores):
             return jax.nn.logsumexp(scores, axis=0, b=1 / self.num_draws)
         return jax.device_put(logsumexp(np.asarray(scores), axis=0, b=1 / self.num_draws))
+
+    def log_odds(self, trees: Trees, background: Any) -> Float[Array, " trees"]:
+        """As `Model.log_odds`, by the posterior predictive."""
+        return odds_against(background, self.vocabulary, trees, self.log_prob(trees))
 
     def log_prob_interval(self, trees: Trees, mass: float = 0.9) -> Float[np.ndarray, "2 trees"]:
         """The ends of a central credible interval for each tree's log-probability."""

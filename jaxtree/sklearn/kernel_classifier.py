@@ -68,18 +68,17 @@ class KernelClassifier(ClassifierMixin, TreeEstimator):
         if callable(self.kernel):
             if options:
                 raise JaxtreeError(f"a kernel given as a function cannot take {min(options)}")
-            self._kernel: Callable = self.kernel
+            kernel: Callable = self.kernel
             gram = self.kernel(trees, trees)
         else:
             options |= {"decay": self.decay, "normalize": True}
-            self._kernel = partial(kernels.gram, kernel=self.kernel, **options)
+            kernel = partial(kernels.gram, kernel=self.kernel, **options)
             gram = kernels.gram(trees, kernel=self.kernel, **options)
-        self.svc_ = SVC(kernel="precomputed", C=self.C, class_weight=self.class_weight)
-        self.svc_.fit(np.asarray(gram), classes, weights)
-        self.classes_, self.support_trees_ = self.svc_.classes_, trees[self.svc_.support_]
-        self._index = None
-        if self.kernel == "subpath":
-            self._index = kernels.SubpathIndex(self.support_trees_, **options)
+        svc = SVC(kernel="precomputed", C=self.C, class_weight=self.class_weight)
+        support = trees[svc.fit(np.asarray(gram), classes, weights).support_]
+        self._index = kernels.SubpathIndex(support, **options) if self.kernel == "subpath" else None
+        self._kernel, self.svc_, self.support_trees_ = kernel, svc, support
+        self.classes_ = svc.classes_
         return self
 
     def predict(self, X: Trees) -> Shaped[np.ndarray, " trees"]:

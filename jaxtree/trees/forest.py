@@ -1,7 +1,7 @@
 """Labeled ordered trees, held as flat arrays."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -52,6 +52,10 @@ class Forest:
         arrays = [self.parents, self.labels, self.input_index, self.ids]
         for array in [*arrays, *self.columns.values(), *self.node_columns.values()]:
             array.flags.writeable = False
+
+    def __reduce__(self) -> tuple:
+        # By way of the constructor, since a copied array is writeable again.
+        return Forest, tuple(getattr(self, each.name) for each in fields(self))
 
     @classmethod
     def from_arrays(
@@ -131,6 +135,10 @@ class Forest:
 
     def __iter__(self) -> Iterator["Forest"]:
         return (self[tree] for tree in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # NumPy would otherwise look for the elements of each tree, which is a sequence of itself.
+        return np.fromiter(self, object, len(self))
 
     def __getitem__(self, index: Any) -> "Forest":
         trees = _selected(index, len(self))
@@ -250,8 +258,9 @@ def _selected(index: Any, num_trees: int) -> Int[np.ndarray, " selected"]:
 
 
 def _column(name: str, values: Any, length: int) -> np.ndarray:
-    # Fixed-width strings would give every cell the room of the longest.
-    is_text = len(values) == 0 or isinstance(next(iter(values)), str)
+    # Fixed-width strings would give every cell the room of the longest, and turn numbers to text.
+    kinds = {values.dtype.type} if hasattr(values, "dtype") else set(map(type, values))
+    is_text = len(values) == 0 or any(issubclass(kind, str) for kind in kinds)
     column = np.array(values, object if is_text else None)
     if len(column) != length:
         raise JaxtreeError(f"{name!r} has {len(column)} values, but {length} are needed")
@@ -275,7 +284,7 @@ def _checked_parents(parents: ArrayLike) -> Int[np.ndarray, " nodes"]:
 def _encode(
     labels: Sequence[str | None] | np.ndarray, vocabulary: Iterable[str] | None
 ) -> tuple[Int[np.ndarray, " nodes"], Vocabulary]:
-    if vocabulary is not None and len(labels) and not isinstance(labels[0], str | None):
+    if vocabulary is not None and len(labels) and not isinstance(next(iter(labels)), str | None):
         return _checked_codes(np.asarray(labels), Vocabulary(vocabulary))
     names = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
     if not all(issubclass(kind, str | None) for kind in set(map(type, names))):

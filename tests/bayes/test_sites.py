@@ -1,5 +1,7 @@
 """A tree model inside a user's NumPyro model, under NumPyro's own tools."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,3 +126,44 @@ def test_scaled_minibatches_average_to_the_whole_density():
 def test_bad_options(options, message):
     with pytest.raises(jt.JaxtreeError, match=message), handlers.seed(rng_seed=0):
         jt.bayes.sample_model("m", jt.PSTMM, num_states=2, vocabulary=["a"], **options)
+
+
+def test_the_sites_are_reparametrised_and_promote_no_rank():
+    with jax.numpy_rank_promotion("raise"):
+        sites = handlers.trace(handlers.seed(tree_model, 0)).get_trace(BATCH, jt.LabelPairModel)
+    assert sites["m.child.logits"]["fn"].has_rsample
+
+
+@pytest.mark.slow
+def test_the_laplace_approximation_has_the_curvature_of_the_density():
+    guide = autoguide.AutoLaplaceApproximation(partial(tree_model, BATCH, jt.PTMM, 3.0))
+    svi = SVI(guide.model, guide, optax.adam(0.02), Trace_ELBO())
+    normal = guide.get_posterior(svi.run(KEY, 1000, progress_bar=False).params)
+
+    @jax.jit
+    @jax.grad
+    def slope(point):
+        return log_density(guide.model, (), {}, guide._unpack_latent(point))[0]
+
+    steps = 0.01 * np.eye(len(normal.loc))
+    curvature = [(slope(normal.loc - step) - slope(normal.loc + step)) / 0.02 for step in steps]
+    assert_allclose(normal.precision_matrix, curvature, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_aligned"),
+    [
+        ({}, True),
+        ({"m.root": np.tile([0.2, 0.8], (20, 1))}, False),
+        ({"m.child": np.linspace([[0.4, 0.6], [0, 1]], [[0.6, 0.4], [0, 1]], 20)}, False),
+        ({"m.emission": None}, False),
+    ],
+    ids=["alike", "fixed table", "zero", "no emissions"],
+)
+def test_draws_are_renumbered_only_if_the_states_are_alike(changes, is_aligned):
+    rng = np.random.default_rng(0)
+    shapes = {"m.root": 20, "m.child": (20, 2), "m.emission": (20, 2)}
+    samples = {site: rng.dirichlet([1, 1], shape) for site, shape in shapes.items()} | changes
+    vocabulary = None if samples["m.emission"] is None else ["a", "b"]
+    draws = jt.bayes.posterior_from("m", jt.PTMM, samples, vocabulary=vocabulary).draws
+    assert np.allclose(draws.child, samples["m.child"]) != is_aligned

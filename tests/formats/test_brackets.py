@@ -105,3 +105,20 @@ def test_a_treeminer_line_that_fits_both_layouts_follows_the_others():
     both = "4 4 4 3 1 2 -1"
     assert jt.parse([both, "0 9 9 1 5"], "treeminer").sizes.tolist() == [2, 1]
     assert jt.parse([both, "9 9 1 5"], "treeminer").sizes.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("sexpr", "# a title\n*x*x*x*\n*x* Copyright (C) *x*\n\n(1 (2 3) 4)"),
+        ("svmlight", "#title\n# 1 |BT| (old) |ET|\n#class |BT| (1 (2 3) 4) |ET| 1:2 # note"),
+    ],
+)
+def test_comments_above_the_trees(format, text):
+    assert jt.parse(text, format) == EXAMPLE
+
+
+def test_a_name_that_two_trees_of_a_line_share_is_ambiguous():
+    pair = ["1 |<||BT:t| (a) |ET||,||BT:t| (b) |ET||>|"]
+    with pytest.raises(jt.JaxtreeError, match="several trees are named 't'"):
+        jt.parse(pair, "svmlight", column="t")

@@ -50,12 +50,23 @@ def test_entities_cannot_expand_without_limit():
 
 @pytest.mark.parametrize(
     ("head", "encoding"),
-    [("", "utf-8"), ("", "utf-8-sig"), ('<meta charset="windows-1252">', "cp1252")],
+    [
+        *(("", encoding) for encoding in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        ('<meta charset="windows-1252">', "cp1252"),
+        ('<meta charset="macintosh">', "mac_roman"),
+        ('<script charset="x"></script>', "utf-8"),
+    ],
 )
 def test_html_forgives_open_tags_and_reads_its_encoding(tmp_path, head, encoding):
     (tmp_path / "page.HTML").write_text(f"{head}<UL><li>caf\xe9<li>b<br></ul>", encoding)
     trees = jt.read(tmp_path / "page.HTML", text=True, element="ul")
     assert trees == jt.parse(["(ul (li caf\xe9) (li b br))"])
+
+
+@pytest.mark.parametrize("end", ["</body></html>", "</body>", "</html><html><body>"])
+def test_what_follows_the_end_of_a_page_is_in_its_body(end):
+    trees = jt.parse(f"<html><body><p>a</p>{end}<div></div>b", "html", text=True)
+    assert trees == jt.parse(["(html (body (p a) div b))"])
 
 
 def sentence(*words):
@@ -81,6 +92,14 @@ def test_conllu_words_are_nodes_in_sentence_order():
 def test_conllu_refuses_what_is_not_a_tree(heads, cause):
     with pytest.raises(jt.JaxtreeError, match=cause):
         jt.parse(sentence(*[(i, "w", "X", head) for i, head in enumerate(heads, 1)]), "conllu")
+
+
+def test_conllu_refuses_columns_in_another_order():
+    header = "# global.columns = ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC\n"
+    text = header + sentence((1, "w", "X", 0))
+    assert jt.parse(text, "conllu").names.tolist() == ["X"]
+    with pytest.raises(jt.JaxtreeError, match=r"global\.columns"):
+        jt.parse(text.replace("LEMMA UPOS", "UPOS LEMMA"), "conllu")
 
 
 def test_python_nodes_are_those_of_ast():

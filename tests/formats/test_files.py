@@ -154,3 +154,29 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_reading_does_not_import_jax():
     code = "import sys, jaxtree; jaxtree.datasets.glycans('O'); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("text", ['"Hi" he said', '"never closed', 'a "b"'])
+def test_a_quote_in_plain_tsv_is_a_letter(tmp_path, text):
+    (tmp_path / "t.tsv").write_text(f"text\ttree\n{text}\t(a)\nx\t(b)\n")
+    assert jt.read(tmp_path / "t.tsv", "sexpr", column="tree").columns["text"].tolist() == [
+        text,
+        "x",
+    ]
+
+
+def test_quotes_in_tsv_swallow_no_row(tmp_path):
+    (tmp_path / "t.tsv").write_text('text\ttree\n"I came.\t(a)\nI saw."\t(b)\n')
+    with pytest.raises(jt.JaxtreeError, match="line 2: quotes join lines"):
+        jt.read(tmp_path / "t.tsv", "sexpr", column="tree")
+    (tmp_path / "t.tsv").write_text('text\ttree\n"I came.\nI saw."\t(b)\n')
+    assert len(jt.read(tmp_path / "t.tsv", "sexpr", column="tree")) == 1
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("data", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "t.mrg").write_text(f"({name})")
+    (tmp_path / "data" / "link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "data")
+    assert jt.read(tmp_path / "data").ids.tolist() == ["link/t.mrg", "t.mrg"]

@@ -57,6 +57,8 @@ def changed(format, old, new):
         (("iupac", "[Gal(b1-4)Glc"), "never closed"),
         (("iupac", "Gal(b1-4Glc"), "unbalanced"),
         (("iupac", "Galb1-4Glc"), "not a sugar"),
+        (("iupac", "Galb4Glc"), "not a sugar"),
+        (("iupac", "b-D-Galp-(1-4)-D-Glcp"), "not a sugar"),
         (("iupac", "(a b)"), "not a sugar"),
         (("iupac", "Gal(b1-4)(b1-4)Glc"), "no sugar"),
         (changed("wurcs", "a6-c2", "a6-c2~n"), "repeat"),
@@ -74,6 +76,19 @@ def changed(format, old, new):
 def test_what_is_not_a_tree_is_refused_by_name(record, cause):
     with pytest.raises(jt.JaxtreeError, match=cause):
         jt.parse([record[1]], record[0])
+
+
+def test_kcf_in_lower_case_and_wurcs_with_an_aglycone():
+    def names(format, text):
+        return jt.parse([text], format).names.tolist()
+
+    nodes = ["Asn", "GlcNAc", "LFuc", "NeuAc", "S", "DFuc"]
+    edges = "1 2:b1 1\n2 3:a1 2:3\n3 4:a2 2:4\n4 5 2:6\n5 6:a1 3:2".replace("\n", "\n ")
+    for spell in (str, str.lower, str.upper):
+        rows = "".join(f" {i} {spell(name)} 0 0\n" for i, name in enumerate(nodes, 1))
+        text = f"ENTRY G Glycan\nNODE 6\n{rows}EDGE 5\n {edges}\n///"
+        assert names("kcf", text) == ["GlcNAc6S", "Fuc", "D-Fuc", "Neu5Ac"]
+    assert names("wurcs", "WURCS=2.0/1,1,0/[a2122h-1x_1-5_1@]/1/") == ["Glc"]
 
 
 def test_a_residue_with_no_iupac_name_keeps_its_own_code():

@@ -41,7 +41,7 @@ def test_a_model_without_states_gives_the_closed_form_and_an_impossible_tree_zer
 
 def test_bad_input_is_named(monkeypatch):
     model = jt.LabelModel([0.5, 0.5], ["a", "b"])
-    with pytest.raises(jt.JaxtreeError, match="not a Model"):
+    with pytest.raises(jt.JaxtreeError, match="expected a model or a fit"):
         jt.kernels.fisher(sexpr("(a)"), sexpr("(a)"))
     monkeypatch.setattr(scores, "BLOCK_ENTRIES", 0)
     with pytest.raises(jt.JaxtreeError, match="tree 1 has the label 'z'"):

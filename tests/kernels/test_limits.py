@@ -133,7 +133,7 @@ def test_a_gram_matrix_past_the_limit_is_refused(kernel):
         (lambda x: jt.kernels.ordered_tree(x, decay=[0.5]), "decay must be"),
         (lambda x: jt.kernels.subpath(x, max_length=0), "max_length must be"),
         (lambda x: jt.kernels.subpath(x, mismatches=0.5), "mismatches must be"),
-        (lambda x: jt.kernels.subpath(x, ["(a)"]), "y is a list, not a Forest"),
+        (lambda x: jt.kernels.subpath(x, ["(a)"]), "y: expected a Forest, not a list"),
         (lambda x: jt.kernels.gram(x, kernel="rbf"), "no kernel 'rbf'"),
         (lambda x: jt.kernels.gram(x, kernel="subtree", leaves=True), "no option 'leaves'"),
         (lambda x: jt.kernels.paired(x, x[:0]), "x has 1 trees but y has 0"),
