@@ -41,7 +41,8 @@ def save(stored: Fitted, path: Location) -> None:
     elif isinstance(stored, Posterior):
         header |= {"kind": "posterior", "num_chains": stored.num_chains, "elbo": stored.elbo}
         arrays |= {f"draws.{name}": table for name, table in stored.draws.tables._asdict().items()}
-        arrays |= {key: getattr(stored, key) for key in ("history", "diverging", "log_likelihood")}
+        extras = "history", "diverging", "log_likelihood", "weights"
+        arrays |= {key: getattr(stored, key) for key in extras}
     arrays = {name: array for name, array in arrays.items() if array is not None}
     write_archive(path, header["kind"], header, arrays)
 
@@ -77,6 +78,7 @@ def _restore(header: Header, arrays: dict[str, np.ndarray]) -> Fitted:
         header["elbo"],
         arrays.get("diverging"),
         arrays.get("log_likelihood"),
+        arrays.get("weights"),
     )
 
 

@@ -21,11 +21,3 @@ def data():
 def float64():
     with jax.enable_x64(True):
         yield
-
-
-@pytest.fixture(autouse=True, scope="module")
-def room_to_compile():
-    """Compiled code takes memory maps, and XLA crashes at Linux's usual limit of 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -107,6 +108,24 @@ for call in [
 """
     result = python(script, tmp_path / "bomb.sexpr.gz")
     assert ["limit" in line for line in result.stdout.splitlines()] == [True] * 8, result
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or int(Path("/proc/sys/vm/max_map_count").read_text()) > 300_000,
+    reason="needs Linux, with a limit low enough to use up",
+)
+def test_compiling_many_models_does_not_reach_the_limit_on_memory_maps():
+    """The script uses up all but 1,000 maps. Six fits need more, which would crash XLA."""
+    script = """
+import mmap, jaxtree as jt
+trees = jt.parse(["(a b (c a b))"])
+jt.fit_em(jt.PTMM, trees, num_states=2)
+left = int(open("/proc/sys/vm/max_map_count").read()) - len(open("/proc/self/maps").readlines())
+kept = [mmap.mmap(-1, 1) for _ in range(left - 1000)]
+for states in range(3, 9):
+    print(jt.fit_em(jt.PTMM, trees, num_states=states).model.num_states, end="")
+"""
+    assert python(script).stdout == "345678"
 
 
 def test_a_tree_two_hundred_thousand_deep_is_scored():

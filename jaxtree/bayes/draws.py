@@ -17,11 +17,10 @@ from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import STATE_AXES
 from jaxtree.results.alignment import align
-from jaxtree.results.posterior import Posterior
+from jaxtree.results.posterior import MAX_DRAWN_ENTRIES, Posterior
 from jaxtree.trees.vocabulary import Vocabulary
 
 _WORST_R_HAT = 1.1
-MAX_DRAWN_ENTRIES = 2**29
 
 
 def posterior_from(
@@ -65,7 +64,7 @@ def posterior_from(
         drawn = {name: table for name, table in tables.items() if table is not None}
         marks = {k: np.where(np.ptp(table, 0) == 0, table[0], -1) for k, table in drawn.items()}
         align_states = vocabulary is not None and _treats_states_alike(cls, marks)
-    return _reviewed(posterior, None, align_states)
+    return _reviewed(posterior, align_states)
 
 
 def check_draws(problem: Problem, count: int) -> None:
@@ -113,24 +112,25 @@ def from_chains(
         num_chains,
         diverging=diverging,
         fitted_to=problem.require_memory(),
+        weights=problem.weights,
     )
     marks = {name: np.asarray(table) for name, table in problem.template.tables._asdict().items()}
     marks |= {name: problem.concentration[name] * on for name, on in problem.support.items()}
-    return _reviewed(posterior, problem.weights, _treats_states_alike(type(stacked), marks))
+    return _reviewed(posterior, _treats_states_alike(type(stacked), marks))
 
 
 def _draw(draws: Model, index: int) -> Model:
     return jax.tree.map(lambda table: np.asarray(table)[index], draws).replace()
 
 
-def _reviewed(posterior: Posterior, weights: np.ndarray | None, align_states: bool) -> Posterior:
+def _reviewed(posterior: Posterior, align_states: bool) -> Posterior:
     def warn(message: str) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     if posterior.diverging is not None and (count := int(np.sum(posterior.diverging))):
         warn(f"{count} of {posterior.num_draws} draws diverged; raise target_accept_prob")
     if (scores := posterior.log_likelihood) is not None:
-        weights = np.ones(scores.shape[1]) if weights is None else weights.astype(float)
+        weights = np.ones(scores.shape[1]) if posterior.weights is None else posterior.weights
         totals = np.where(weights > 0, scores, 0) @ weights
         posterior = replace(posterior, model=_draw(posterior.draws, int(totals.argmax())))
         chains = totals.reshape(posterior.num_chains, -1)

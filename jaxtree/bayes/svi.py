@@ -99,6 +99,7 @@ def fit_svi(
         history=history,
         elbo=-float(np.mean(losses)),
         fitted_to=problem.require_memory(),
+        weights=problem.weights,
     )
 
 

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxtree.inference.arithmetic import Arithmetic
+from jaxtree.inference.memory_maps import make_room_to_compile
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import read
 from jaxtree.trees.machine import CORES, machine
@@ -33,6 +34,7 @@ def fold_blocks(
     visit: Callable[[Block, Result], Result], schedule: Schedule, share: Share, start: Result
 ) -> Result:
     """Carry a result through a share of the blocks."""
+    make_room_to_compile()  # This runs only while a new program is traced.
 
     def body(index: Array, result: Result) -> Result:
         return visit(jax.tree.map(lambda array: read(array, index), schedule.blocks), result)

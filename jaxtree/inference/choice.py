@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Float
 
 from jaxtree.inference.arithmetic import Arithmetic, Scaled
@@ -87,12 +87,12 @@ def _in_trace(task: Callable, safe: Arithmetic, allow_scaled: bool, *operands: A
     # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
     @in_turn.def_vmap
     def _(size: int, is_batched: list, *stacked: Any) -> tuple[Any, Any]:
-        def one(index: Array) -> Any:
-            return in_turn(*jax.tree.map(lambda b, a: a[index] if b else a, is_batched, [*stacked]))
-
         # In `jax.hessian` only the tangents are batched, which JAX's `sequential_vmap` cannot take.
-        is_stack = any(jax.tree.leaves(is_batched))
-        result = lax.map(one, jnp.arange(size, dtype=jnp.int32)) if is_stack else choose(*stacked)
+        if not (is_stack := any(jax.tree.leaves(is_batched))):
+            result = choose(*stacked)
+        else:
+            axes = jax.tree.map(lambda batched: 0 if batched else None, is_batched)
+            result = jax.vmap(sequential_vmap(in_turn), axes)(*stacked)
         return result, jax.tree.map(lambda _: is_stack, result)
 
     return in_turn(*operands)

@@ -17,6 +17,8 @@ from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
 from jaxtree.trees.vocabulary import Vocabulary
 
+MAX_DRAWN_ENTRIES = 2**29
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
@@ -30,6 +32,7 @@ class Posterior:
         history: A variational fit's bound at each step.
         elbo: A variational fit's final lower bound on the log evidence.
         diverging: For NUTS, whether each draw's trajectory diverged.
+        weights: Those of the training trees.
     """
 
     model: Model
@@ -40,6 +43,7 @@ class Posterior:
     diverging: Bool[np.ndarray, " draws"] | None = None
     fitted_to: Trees | Float[np.ndarray, "draws trees"] | None = None
     """The training trees, or in their place the `log_likelihood` of each."""
+    weights: Float[np.ndarray, " trees"] | None = None
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -100,7 +104,10 @@ class Posterior:
         return _interval(self._stack(self._node_posterior(query), query), mass)
 
     def to_arviz(self) -> Any:
-        """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree."""
+        """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree.
+
+        Whole weights count as so many copies of a tree. Other weights multiply its log-likelihood.
+        """
         try:
             import arviz
         except ImportError as error:
@@ -111,7 +118,7 @@ class Posterior:
 
         tables = {k: table for k, table in self.draws.tables._asdict().items() if table is not None}
         groups: Any = {"posterior": {name: by_chain(table) for name, table in tables.items()}}
-        if (scores := self.log_likelihood) is not None:
+        if (scores := self._observations()) is not None:
             groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
         if self.diverging is not None:
             groups["sample_stats"] = {"diverging": by_chain(self.diverging)}
@@ -129,6 +136,17 @@ class Posterior:
         return (
             f"Posterior({self.model!r}, {self.num_draws} draws in {self.num_chains} chains{bound})"
         )
+
+    def _observations(self) -> Float[np.ndarray, "draws observations"] | None:
+        """The terms of the likelihood that was fitted, or None if there are too many to hold."""
+        scores, weights = self.log_likelihood, self.weights
+        if scores is None or weights is None or (weights == 1).all():
+            return scores
+        if (weights % 1).any():
+            return scores[:, weights > 0] * weights[weights > 0]
+        if weights.sum() * self.num_draws > MAX_DRAWN_ENTRIES:
+            return None
+        return np.repeat(scores, weights.astype(int), axis=1)
 
     def _node_posterior(self, query: Query) -> Callable[[Tables], Array]:
         posterior, weights = self.model.family.posterior, query.weights()

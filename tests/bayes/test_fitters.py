@@ -104,6 +104,17 @@ def test_weights_and_frozen_tables_are_honoured(fitter):
     assert_allclose(posterior.draws.child[:, 0, 0].mean(), 18 / 20, atol=0.025)
 
 
+def test_arviz_sees_the_weights(tmp_path):
+    def observed(trees, weights=None):
+        jt.save(jt.fit_vb(jt.LabelModel, trees, prior=1, weights=weights), tmp_path / "p")
+        return jt.load(tmp_path / "p").to_arviz().log_likelihood["trees"].values[0]
+
+    trees = jt.parse(["(a a)", "(a b)", "(b)"])
+    assert_allclose(observed(trees, [2, 0, 1]), observed(trees[[0, 0, 2]]), rtol=1e-5)
+    halves = observed(trees[[0, 0, 1]], [0.5, 0.5, 0])
+    assert_allclose(halves.sum(1), observed(trees[[0, 1]], [1, 0])[:, 0], rtol=1e-5)
+
+
 def test_gibbs_refuses_what_it_cannot_sample():
     class Blended(jt.PSTMM):
         @staticmethod
