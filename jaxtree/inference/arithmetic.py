@@ -19,6 +19,9 @@ Parts = Float[Array, "parents rows states parts"]
 FEW_STATES = 16
 """Up to here, sums written out term by term beat the library's matrix products."""
 
+VECTOR = 16
+"""The lanes that one instruction can take."""
+
 
 def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The logarithm, with a derivative of 0 rather than NaN at 0."""
@@ -201,10 +204,10 @@ class Scaled(Logs):
     ) -> tuple[Parts, Message]:
         on_message = _product("qsr,qrw->qsw", transposed, slope)
         _, states, lanes = message.shape
-        if states > FEW_STATES or lanes != 128:
+        if states > FEW_STATES or not VECTOR <= lanes <= 8 * VECTOR:
             return _product("qrw,qsw->qrs", slope, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.
-        vectors = [slice(start, start + 8) for start in range(0, lanes, 8)]
+        vectors = [slice(start, start + VECTOR) for start in range(0, lanes, VECTOR)]
         return sum(slope[:, :, None, v] * message[:, None, :, v] for v in vectors), on_message  # type: ignore[return-value]
 
 

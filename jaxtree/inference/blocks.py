@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxtree.inference.arithmetic import Arithmetic
+from jaxtree.inference.arithmetic import VECTOR, Arithmetic
 from jaxtree.inference.memory_maps import make_room_to_compile
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import read
@@ -54,12 +54,13 @@ def over_blocks(
         everything = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
         return task(arithmetic, potentials, schedule, everything, *arguments)
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
+    compiled = _compiled(task, schedule.layout.lanes > VECTOR)
     workers = max(min(num_blocks, machine().threads), 1)
 
     def work(worker: int) -> Result:
         share = np.int32([worker, worker + 1]) * num_blocks // workers  # type: ignore[arg-type]
         with jax.enable_x64(x64):
-            result = _compiled(task)(arithmetic, potentials, schedule, share, *arguments)
+            result = compiled(arithmetic, potentials, schedule, share, *arguments)
         # JAX runs one call at a time for each thread that waits on it.
         return jax.block_until_ready(result) if workers > 1 else result
 
@@ -69,10 +70,13 @@ def over_blocks(
 
 
 @cache
-def _compiled(task: Callable) -> Callable:
+def _compiled(task: Callable, is_wide: bool) -> Callable:
     # Every core already has blocks of its own, so XLA's splitting of single operations only adds
-    # hand-overs between threads.
-    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    # hand-overs between threads. And by default it leaves half of AVX-512's width unused.
+    options: dict[str, Any] = {
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_prefer_vector_width": 512 if is_wide else 256,
+    }
     return jax.jit(task, static_argnums=0, compiler_options=options)
 
 

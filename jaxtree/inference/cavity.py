@@ -50,12 +50,14 @@ def _cavity_blocks(
         def retreat(step: Step, kept: tuple[Array, Product], carry: tuple) -> tuple:
             (own, younger), (result, from_elder) = kept, carry
             slots, has_elder = slots_at(block, step), read(block.has_younger, step + 1)
-            from_parent = result[1][parents[slots.code]].T.reshape(sweep.parents, -1, sweep.lanes)
-            rows = (
-                jnp.where(has_elder, from_elder, -jnp.inf),
-                jnp.where(has_elder, -jnp.inf, from_parent),
+            from_parent = sweep.unfused(step, lambda: result[1][parents[slots.code]].T.ravel())
+            from_parent = from_parent.reshape(sweep.parents, -1, sweep.lanes)
+            rows = jnp.where(
+                has_elder,
+                _pad(from_elder, 0, from_parent.shape[1]),
+                _pad(from_parent, sweep.siblings, 0),
             )
-            before = arithmetic.multiply(sweep.matrix.swapaxes(1, 2), jnp.concatenate(rows, axis=1))
+            before = arithmetic.multiply(sweep.matrix.swapaxes(1, 2), rows)
             to_younger = before + own[None]
             if sweep.siblings == 1:
                 to_younger = log_sum(to_younger, axis=1)[:, None]
@@ -68,3 +70,7 @@ def _cavity_blocks(
 
     zeros = jnp.zeros_like(potentials.evidence)
     return fold_blocks(visit, schedule, share, (zeros, zeros))[0].at[-1].set(0)
+
+
+def _pad(rows: Product, before: int, after: int) -> Product:
+    return jnp.pad(rows, ((0, 0), (before, after), (0, 0)), constant_values=-jnp.inf)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from jaxtree.inference.arithmetic import Arithmetic, Scaled
@@ -33,7 +33,7 @@ def score_blocks(
 
     def visit(block: Block, scores: PerTree) -> PerTree:
         sweep = Sweep(arithmetic, potentials, block)
-        return sweep.enter_scores(sweep.up(), scores)
+        return sweep.enter_scores(sweep.up(only_up=True), scores)
 
     start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
     return fold_blocks(visit, schedule, share, start)[schedule.twin]
@@ -87,12 +87,16 @@ def _in_trace(task: Callable, safe: Arithmetic, allow_scaled: bool, *operands: A
     # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
     @in_turn.def_vmap
     def _(size: int, is_batched: list, *stacked: Any) -> tuple[Any, Any]:
+        def one(rows: list) -> Any:
+            def pick(batched: bool, row: Any, whole: Any) -> Any:
+                return row if batched else whole
+
+            return in_turn(*jax.tree.map(pick, is_batched, rows, [*stacked]))
+
         # In `jax.hessian` only the tangents are batched, which JAX's `sequential_vmap` cannot take.
-        if not (is_stack := any(jax.tree.leaves(is_batched))):
-            result = choose(*stacked)
-        else:
-            axes = jax.tree.map(lambda batched: 0 if batched else None, is_batched)
-            result = jax.vmap(sequential_vmap(in_turn), axes)(*stacked)
+        is_stack = any(jax.tree.leaves(is_batched))
+        mapped = jax.tree.map(lambda batched, a: a if batched else None, is_batched, [*stacked])
+        result = lax.map(one, mapped) if is_stack else choose(*stacked)
         return result, jax.tree.map(lambda _: is_stack, result)
 
     return in_turn(*operands)

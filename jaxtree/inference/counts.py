@@ -21,7 +21,7 @@ from jaxtree.inference.arithmetic import (
     sum_first,
 )
 from jaxtree.inference.potentials import Potentials
-from jaxtree.inference.slots import compute_once, gather, scatter_add, slots_at
+from jaxtree.inference.slots import gather, read, scatter_add, slots_at
 from jaxtree.inference.sweep import Frame, Step, Sweep, Tape
 from jaxtree.trees.schedule import Block
 
@@ -32,11 +32,11 @@ class _Flow(NamedTuple):
     """The mass that each chain has received, by the parent's state."""
     recent: Parts
     """The derivative for the matrix within this stretch: one long sum would drift in float32."""
-    on_step: Float[Array, "states lanes"]
-    """The part of `on_chains` for the coming step."""
+    posterior: Float[Array, "states lanes"]
+    """That of the step just visited, yet to be poured. Carrying it keeps XLA from fusing its sum
+    with its transposition, which could not use vectors."""
     to_younger: tuple[Array, Array]
     """A derivative and a factor: what the step just visited passes to the younger siblings."""
-    ring: Float[Array, "2 states lanes"]
 
 
 def add_counts(
@@ -60,11 +60,8 @@ def add_counts(
         on_chains = scatter_add(flow.on_chains, slots.children, posterior)
         return flow._replace(counts=flow.counts._replace(evidence=evidence), on_chains=on_chains)
 
-    def on_step(flow: _Flow, step: Step) -> _Flow:
-        # Read after the scatter and carried: reading first would make XLA copy the whole buffer.
-        return flow._replace(
-            on_step=lax.dynamic_slice_in_dim(flow.on_chains, step * lanes, lanes).T
-        )
+    def pour_last(flow: _Flow, step: Step) -> _Flow:
+        return pour(flow, slots_at(sweep.block, step), step, flow.posterior.T)
 
     def at_roots(slots: Block, joint: Array, common: Array, flow: _Flow) -> _Flow:
         weight = jnp.where(slots.tree < 0, 0, gather(weights, jnp.maximum(slots.tree, 0)))
@@ -78,7 +75,8 @@ def add_counts(
 
     def retreat(step: Step, kept: tuple, flow: _Flow) -> _Flow:
         (factor, younger, message, inverse), slots = kept, slots_at(sweep.block, step)
-        slope = on_product = _slope(sweep, flow, inverse, slots_at(sweep.block, step + 1))
+        flow = pour_last(flow, step + 1)
+        slope = on_product = sweep.unfused(step, lambda: _slope(sweep, flow, inverse, step))
         if sweep.is_factored:
             slope = arithmetic.chain_rule(slope, younger).reshape(1, -1, lanes)
         on_matrix, on_message = pull_back(message, slope)
@@ -90,10 +88,8 @@ def add_counts(
             each = scatter_add(flow.counts.matrix, gather(tree_of_code, slots.code), terms)
             flow = flow._replace(counts=flow.counts._replace(matrix=each))
         posterior = sum_first(arithmetic.chain_rule(on_message, message))
-        ring, posterior = compute_once(flow.ring, step, posterior)
-        flow = pour(flow, slots, step, posterior.T)
         to_younger = on_product if sweep.is_factored else on_message, factor
-        return on_step(flow._replace(to_younger=to_younger, ring=ring), step - 1)
+        return flow._replace(to_younger=to_younger, posterior=posterior)
 
     def settle(flow: _Flow) -> _Flow:
         if tree_of_code is not None:
@@ -110,21 +106,22 @@ def add_counts(
         counts,
         on_chains=sweep.zeros(sweep.steps * lanes, states),
         recent=sweep.zeros(*jax.eval_shape(pull_back, message, slope)[0].shape),
-        on_step=sweep.zeros(states, lanes),
+        posterior=sweep.zeros(states, lanes),
         to_younger=(product, product) if sweep.is_factored else (message, message[:1]),
-        ring=sweep.zeros(2, states, lanes),
     )
-    flow = on_step(sweep.over_roots(tape, at_roots, start), sweep.block.first_root_step - 1)
-    return sweep.down(tape, keep, retreat, flow, settle).counts
+    flow = sweep.down(tape, keep, retreat, sweep.over_roots(tape, at_roots, start), settle)
+    return pour_last(flow, jnp.int32(1)).counts
 
 
-def _slope(sweep: Sweep, flow: _Flow, inverse: Product, elders: Block) -> Product:
+def _slope(sweep: Sweep, flow: _Flow, inverse: Product, step: Step) -> Product:
     """The derivative for a step's product: through the elder sibling, or else the parent."""
     chain_rule, siblings = sweep.arithmetic.chain_rule, sweep.siblings
-    from_elder = jnp.where(elders.has_younger, chain_rule(*flow.to_younger), 0)
+    from_elder = jnp.where(read(sweep.block.has_younger, step + 1), chain_rule(*flow.to_younger), 0)
     if sweep.is_factored:
         from_elder = from_elder.sum(1, keepdims=True)
-    from_parent = flow.on_step.reshape(sweep.parents, -1, sweep.lanes)
+    # Read after the scatter: reading first would make XLA copy the whole buffer.
+    on_step = lax.dynamic_slice_in_dim(flow.on_chains, step * sweep.lanes, sweep.lanes)
+    from_parent = on_step.T.reshape(sweep.parents, -1, sweep.lanes)
     if sweep.parents == 1:
         parts = chain_rule(from_elder, inverse[:, :1]), chain_rule(from_parent, inverse)
         return jnp.concatenate(parts, axis=1)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxtree.inference.arithmetic import Arithmetic, Logs, Maxima, Message
+from jaxtree.inference.arithmetic import Arithmetic, Logs, Maxima, Message, finite_max
 from jaxtree.inference.blocks import Share, fold_blocks
 from jaxtree.inference.choice import run
 from jaxtree.inference.potentials import Potentials
@@ -23,12 +23,12 @@ def decode(
     unshared: Schedule,
     parents: PerNode,
     elders: PerNode,
-    noise: Float[Array, "nodes states"] | None,
+    levels: Float[Array, " nodes"] | None,
 ) -> Decoded:
-    """The best scores and their states; or, given Gumbel `noise`, the likelihoods and a draw."""
-    arithmetic = Maxima if noise is None else Logs
-    arguments = potentials, unshared, parents, elders, noise
-    return run(_decode_blocks, arithmetic, *arguments, allow_scaled=noise is not None)
+    """The best scores and their states; or, given uniform `levels`, the likelihoods and a draw."""
+    arithmetic = Maxima if levels is None else Logs
+    arguments = potentials, unshared, parents, elders, levels
+    return run(_decode_blocks, arithmetic, *arguments, allow_scaled=levels is not None)
 
 
 def _decode_blocks(
@@ -38,11 +38,11 @@ def _decode_blocks(
     share: Share,
     parents: PerNode,
     elders: PerNode,
-    noise: Float[Array, "nodes states"] | None,
+    levels: Float[Array, " nodes"] | None,
 ) -> Decoded:
     def choose(states: PerNode, nodes: Array, logits: Float[Array, "lanes states"]) -> PerNode:
-        perturbed = logits if noise is None else logits + gather(noise, nodes)
-        return scatter(states, nodes, perturbed.argmax(1).astype(jnp.int32))
+        chosen = logits.argmax(1) if levels is None else _draw(logits, gather(levels, nodes))
+        return scatter(states, nodes, chosen.astype(jnp.int32))
 
     def visit(block: Block, result: Decoded) -> Decoded:
         def at_roots(slots: Block, joint: Array, common: Array, states: PerNode) -> PerNode:
@@ -64,6 +64,14 @@ def _decode_blocks(
     start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype), jnp.zeros_like(parents)
     scores, states = fold_blocks(visit, schedule, share, start)
     return scores, states.at[-1].set(0)
+
+
+def _draw(logits: Float[Array, "lanes states"], levels: Float[Array, " lanes"]) -> Array:
+    """The first state whose running total reaches the level; never an impossible one."""
+    weights = jnp.exp(logits - finite_max(logits, axis=1))
+    ones = jnp.tri(weights.shape[1], dtype=weights.dtype).T
+    totals = jnp.where(weights > 0, jnp.matmul(weights, ones, precision="highest"), 0)
+    return (totals >= (1 - levels[:, None]) * totals.max(1, keepdims=True)).argmax(1)
 
 
 def hand_down(

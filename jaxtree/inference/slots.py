@@ -18,15 +18,6 @@ def write(buffer: Array, step: ArrayLike, values: Array) -> Array:
     return lax.dynamic_update_index_in_dim(buffer, values, step, 0, allow_negative_indices=False)
 
 
-def compute_once(ring: Array, step: Array, values: Array) -> tuple[Array, Array]:
-    """Pass `values` through a carried buffer of two entries, and return both.
-
-    XLA would otherwise fuse a transposition into its neighbours, which then cannot use vectors.
-    """
-    ring = write(ring, step & 1, values)
-    return ring, read(ring, step & 1)
-
-
 def gather(rows: Array, index: Int[ArrayLike, " lanes"]) -> Array:
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

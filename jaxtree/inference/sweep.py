@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxtree.inference.arithmetic import Arithmetic, Message, Product, finite_max
+from jaxtree.inference.arithmetic import VECTOR, Arithmetic, Message, Product, finite_max
 from jaxtree.inference.potentials import Potentials
-from jaxtree.inference.slots import compute_once, gather, read, slots_at, write
+from jaxtree.inference.slots import gather, read, slots_at, write
 from jaxtree.trees.schedule import Block
 
 Carry = TypeVar("Carry")
@@ -23,6 +23,8 @@ class Tape(NamedTuple):
     chains: Float[Array, "steps lanes states+1"]
     """The log-probability of a slot's node, its younger siblings and all under them, given the
     parent's state. The last entry is common to all states, kept apart so as not to round them."""
+    own: Float[Array, "steps states lanes"]
+    """That of each step's `Frame`."""
     checkpoints: Float[Array, "stretches parents rows lanes"]
     """The product that each stretch of steps starts from."""
 
@@ -40,9 +42,16 @@ class Frame(NamedTuple):
     """The message times the matrix."""
     product: Product
     """That, with `younger` if the message lacks it."""
-    top: Float[Array, " lanes"]
+
+
+class _Ascent(NamedTuple):
+    tape: Tape
+    product: Product
+    scale: Float[Array, "parents lanes"]
     common: Float[Array, " lanes"]
-    """With `top`, the log of what was divided out of `own`."""
+    """With `scale`, the log of what has been divided out of `product`."""
+    ring: Float[Array, "2 states+1 lanes"]
+    """Subtrees pass through this, which makes XLA transpose them once and not at every use."""
 
 
 class Sweep:
@@ -64,43 +73,65 @@ class Sweep:
     def zeros(self, *shape: int) -> Array:
         return jnp.zeros(shape, self.matrix.dtype)
 
-    def up(self) -> Tape:
-        """Compute every chain, children first."""
+    def unfused(self, step: Step, compute: Callable[[], Carry]) -> Carry:
+        """`compute()`, in buffers of its own, by way of a branch that is always taken.
 
-        def advance(step: Step, carry: tuple) -> tuple:
-            chains, ring, product, scale, common = carry
-            has_younger = read(self.block.has_younger, step)
-            ring, frame = self._frame(chains, step, ring, product)
+        XLA would otherwise fuse it into each of its uses, whose loops then cannot use vectors. On
+        a CPU `optimization_barrier` does not prevent that.
+        """
+        if self.lanes < VECTOR:
+            return compute()
+        shapes = jax.eval_shape(compute)
+        return lax.cond(step < 0, lambda: jax.tree.map(jnp.zeros_like, shapes), compute)
+
+    def up(self, only_up: bool = False) -> Tape:
+        """Compute every chain, children first. With `only_up`, the tape is of no use to `down`."""
+
+        def advance(step: Step, carry: _Ascent) -> _Ascent:
+            slots = slots_at(self.block, step)
+            ring = write(carry.ring, step & 1, self._subtree(carry.tape.chains, slots).T)
+            subtree = read(ring, step & 1)
+            top = finite_max(subtree[:-1], axis=0)
+            frame = self._frame(self.arithmetic.from_log(subtree[:-1] - top), step, carry.product)
             as_eldest = self.arithmetic.to_log(frame.product[:, self.siblings :])
 
             # What the common part loses to rounding goes into the rest, so long sums stay exact.
-            common, lost = _add_exactly(jnp.where(has_younger, common, 0), frame.common)
-            scale = jnp.where(has_younger, scale, 0)
+            common, lost = _add_exactly(jnp.where(slots.has_younger, carry.common, 0), subtree[-1])
+            scale = jnp.where(slots.has_younger, carry.scale, 0)
             chain = (scale[:, None] + as_eldest).reshape(self.states, self.lanes)
             peak = finite_max(chain, axis=0)[0]
-            common, more = _add_exactly(common, frame.top)
+            common, more = _add_exactly(common, top[0])
             common, most = _add_exactly(common, peak)
             shift = (lost + more + most - peak)[None]
             scale = scale + self.arithmetic.log_scale(frame.product, as_eldest[:, 0]) + shift
 
-            chains = _write_columns(chains, step, 0, chain + shift)
-            chains = _write_columns(chains, step, self.states, common[None])
-            return chains, ring, frame.product, scale, common
+            flat = self.unfused(
+                step, lambda: jnp.concatenate([chain + shift, common[None]]).ravel()
+            )
+            chains = write(carry.tape.chains, step, flat.reshape(-1, self.lanes).T)
+            own = carry.tape.own if only_up else write(carry.tape.own, step, frame.own)
+            tape = carry.tape._replace(chains=chains, own=own)
+            return _Ascent(tape, frame.product, scale, common, ring)
 
-        def stretch(index: Step, carry: tuple) -> tuple:
-            checkpoints = write(carry[0], index, carry[3])
-            return checkpoints, *lax.fori_loop(*self._bounds(index), advance, carry[1:])
+        def stretch(index: Step, carry: _Ascent) -> _Ascent:
+            if not only_up:
+                checkpoints = write(carry.tape.checkpoints, index, carry.product)
+                carry = carry._replace(tape=carry.tape._replace(checkpoints=checkpoints))
+            return lax.fori_loop(*self._bounds(index), advance, carry)
 
-        start = (
-            self.zeros(self.steps // self._stretch + 1, self.parents, self.rows, self.lanes),
-            self.zeros(self.steps, self.lanes, self.states + 1),
-            self.zeros(2, self.states + 1, self.lanes),
-            self.zeros(self.parents, self.rows, self.lanes),
-            self.zeros(self.parents, self.lanes),
-            self.zeros(self.lanes),
+        product = self.parents, self.rows, self.lanes
+        start = _Ascent(
+            Tape(
+                chains=self.zeros(self.steps, self.lanes, self.states + 1),
+                own=self.zeros(0 if only_up else self.steps, self.states, self.lanes),
+                checkpoints=self.zeros(0 if only_up else self.steps // self._stretch + 1, *product),
+            ),
+            product=self.zeros(*product),
+            scale=self.zeros(self.parents, self.lanes),
+            common=self.zeros(self.lanes),
+            ring=self.zeros(2, self.states + 1, self.lanes),
         )
-        checkpoints, chains, *_ = lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, start)
-        return Tape(chains, checkpoints)
+        return lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, start).tape
 
     def over_roots(
         self, tape: Tape, visit: Callable[[Block, Array, Array, Carry], Carry], start: Carry
@@ -139,8 +170,7 @@ class Sweep:
         Each stretch of steps is replayed from its checkpoint just before it is visited, so S²
         numbers are held for a stretch and not for every node. `settle` follows each stretch.
         """
-        ring = self.zeros(2, self.states + 1, self.lanes)
-        _, frame = jax.eval_shape(self._frame, tape.chains, jnp.int32(0), ring, tape.checkpoints[0])
+        frame = jax.eval_shape(self._frame, tape.own[0], jnp.int32(0), tape.checkpoints[0])
         kept = jax.tree.map(
             lambda a: self.zeros(self._stretch, *a.shape), jax.eval_shape(keep, frame)
         )
@@ -150,18 +180,21 @@ class Sweep:
             first, stop = self._bounds(index)
 
             def replay(step: Step, state: tuple) -> tuple:
-                ring, frame = self._frame(tape.chains, step, *state[1:])
+                frame = self._frame(read(tape.own, step), step, state[1])
                 kept = jax.tree.map(
                     lambda a, new: write(a, step - first, new), state[0], keep(frame)
                 )
-                return kept, ring, frame.product
+                return kept, frame.product
 
             def retreat(back: Step, carry: Carry) -> Carry:
                 step = stop - 1 - back
-                return visit(step, jax.tree.map(lambda a: read(a, step - first), kept), carry)
+                own = self.unfused(
+                    step, lambda: jax.tree.map(lambda a: read(a, step - first), kept)
+                )
+                return visit(step, own, carry)
 
             checkpoint = read(tape.checkpoints, index)
-            kept = lax.fori_loop(first, stop, replay, (carry[0], ring, checkpoint))[0]
+            kept = lax.fori_loop(first, stop, replay, (carry[0], checkpoint))[0]
             return kept, settle(lax.fori_loop(jnp.int32(0), stop - first, retreat, carry[1]))
 
         return lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, (kept, start))[1]
@@ -174,17 +207,14 @@ class Sweep:
         below = gather(chains.reshape(-1, self.states + 1), slots.children)
         return gather(self._evidence, slots.code) + below
 
-    def _frame(self, chains: Array, step: Step, ring: Array, last: Product) -> tuple[Array, Frame]:
-        slots, arithmetic = slots_at(self.block, step), self.arithmetic
-        ring, subtree = compute_once(ring, step, self._subtree(chains, slots).T)
-        top = finite_max(subtree[:-1], axis=0)
-        own = arithmetic.from_log(subtree[:-1] - top)
+    def _frame(self, own: Float[Array, "states lanes"], step: Step, last: Product) -> Frame:
+        arithmetic = self.arithmetic
         younger = arithmetic.rescale(last, self.siblings)
-        younger = jnp.where(slots.has_younger, younger, arithmetic.one)
+        younger = jnp.where(read(self.block.has_younger, step), younger, arithmetic.one)
         message = own[None] if self.is_factored else arithmetic.times(own[None], younger)
         summed = arithmetic.multiply(self.operand, message).reshape(last.shape)
         product = arithmetic.times(summed, younger) if self.is_factored else summed
-        return ring, Frame(own, younger, message, summed, product, top[0], subtree[-1])
+        return Frame(own, younger, message, summed, product)
 
 
 def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
@@ -192,8 +222,3 @@ def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
-
-
-def _write_columns(chains: Array, step: Step, column: int, values: Array) -> Array:
-    corner = (step, jnp.int32(0), jnp.int32(column))
-    return lax.dynamic_update_slice(chains, values.T[None], corner, allow_negative_indices=False)

@@ -73,9 +73,8 @@ class HiddenStates(Family):
         self, log: Tables, batch: Batch, extra: PerState | None, key: PRNGKeyArray | None
     ) -> tuple[PerNode, PerTree]:
         potentials = jax.lax.stop_gradient(self._potentials(log, batch.labels, extra))
-        evidence = potentials.evidence
-        noise = None if key is None else jax.random.gumbel(key, evidence.shape, evidence.dtype)
-        scores, states = decode(potentials, batch.unshared, batch.parents, batch.elders, noise)
+        levels = None if key is None else uniform(key, batch).astype(potentials.root.dtype)
+        scores, states = decode(potentials, batch.unshared, batch.parents, batch.elders, levels)
         if key is None and is_traced(log, extra):
             scores += self._slope_of_best(log, batch, extra, states)
         return states, scores
