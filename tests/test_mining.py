@@ -6,7 +6,7 @@ import pytest
 
 import jaxtree as jt
 from jaxtree.mining.background import LabelPairs
-from jaxtree.mining.fragments import placements, shapes
+from jaxtree.mining.shapes import placements, shapes
 from tests.reference import random_forest, random_model
 
 LABELS = "abcdefghij"

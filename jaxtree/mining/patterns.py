@@ -13,7 +13,7 @@ from scipy.special import kl_div
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.formats.writing import to_strings
 from jaxtree.mining.background import LabelPairs
-from jaxtree.mining.fragments import placements, shapes
+from jaxtree.mining.shapes import placements, shapes
 from jaxtree.models.model import model_of
 from jaxtree.models.query import Trees
 from jaxtree.results import Fitted

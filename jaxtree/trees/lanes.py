@@ -19,6 +19,8 @@ from jaxtree.trees.chains import Chains, PerChain
 
 PerJob = Int[np.ndarray, " jobs"]
 
+_ROUNDS = 16
+
 
 class Jobs(NamedTuple):
     """The chains of a block, grouped. Jobs are sorted by level, and the longest first."""
@@ -76,7 +78,8 @@ def make_jobs(
 def assign_slots(chains: Chains, jobs: Jobs, width: int) -> PerChain:
     """The slot of the eldest in each of `jobs.chains`. Step 0 is left empty.
 
-    On each level the longest jobs get a lane each, and the rest are poured into the room left.
+    On each level the longest jobs get a lane each. The next are dealt, in a few rounds, to the
+    emptier half of the lanes. The rest, which are short, are poured into the room left.
     """
     lane = np.arange(len(jobs.level)) - jobs.level_start[jobs.level]
     begin = np.zeros_like(lane)
@@ -84,7 +87,17 @@ def assign_slots(chains: Chains, jobs: Jobs, width: int) -> PerChain:
     if len(rest):
         load = np.zeros((len(jobs.level_start), width), np.int64)
         load[jobs.level[leads], lane[leads]] = jobs.length[leads]
-        brim = np.append(0, np.cumsum(jobs.fewest_steps(width)[:, None] - load))
+        turn, place = np.divmod(lane[rest] - width, max(width // 2, 1))
+        early = np.flatnonzero(turn < _ROUNDS)
+        for number in range(turn[early].max() + 1):
+            now = early[turn[early] == number]
+            dealt, level = rest[now], jobs.level[rest[now]]
+            busy, row = np.unique(level, return_inverse=True)
+            lane[dealt] = load[busy].argsort(1)[row, place[now]]
+            begin[dealt] = load[level, lane[dealt]]
+            load[level, lane[dealt]] += jobs.length[dealt]
+        rest = rest[turn >= _ROUNDS]
+        brim = np.append(0, np.cumsum(np.maximum(jobs.fewest_steps(width)[:, None] - load, 0)))
         level, poured = jobs.level[rest], np.cumsum(jobs.length[rest]) - jobs.length[rest]
         position = brim[level * width] + _since_change(level, poured)
         cell = np.searchsorted(brim, position, side="right") - 1
