@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from numpyro.diagnostics import summary
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 import jaxtree as jt
@@ -46,5 +47,7 @@ for cls in classes:
     mcmc = MCMC(kernel, num_warmup=length, num_samples=length, progress_bar=False)
     mcmc.run(jax.random.key(0), cls)
     results[cls.__name__] = az.from_numpyro(mcmc, log_likelihood=True)
-    print(f"{cls.__name__}: closeness {mcmc.get_samples()['closeness'].mean():.0f}")
+    # These chains are short. Lengthen them before trusting a figure with few effective draws.
+    own = summary(mcmc.get_samples(group_by_chain=True))["closeness"]
+    print(f"{cls.__name__}: closeness {own['mean']:.0f}, from {own['n_eff']:.0f} effective draws")
 print(az.compare(results).to_string())

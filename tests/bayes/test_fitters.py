@@ -20,6 +20,11 @@ def start_of(cls):
     return random_model(cls, labels="ab")
 
 
+MISSES_A_RARE_MODE = pytest.mark.xfail(
+    raises=AssertionError, reason="most runs of this length never enter one of the modes"
+)
+
+
 def assert_exact_predictive(posterior, start, alpha, train=TRAIN):
     def moment(power):
         joined = [jt.concatenate([train, *[tree] * power]) for tree in TEST]
@@ -49,7 +54,7 @@ def test_nuts_gives_the_exact_predictive(cls):
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
 @pytest.mark.slow
-@pytest.mark.parametrize("alpha", [0.1, 0.01])
+@pytest.mark.parametrize("alpha", [0.1, pytest.param(0.01, marks=MISSES_A_RARE_MODE)])
 def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
     start = start_of(jt.PSTMM).replace(root=[1, 0], emission=[[0.5, 0.5], [0, 1]])
     posterior = jt.fit_nuts(start, TRAIN, prior=alpha, num_samples=4000)
@@ -61,12 +66,13 @@ def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
 @pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.1, 0.01])
-def test_gibbs_with_sparse_priors_and_zeros_in_float32(alpha):
-    # A sweep takes up k unused entries with a chance near alpha**k. Here each move needs one, so
+@pytest.mark.parametrize("sampler", [jt.fit_gibbs, jt.fit_nuts])
+def test_sparse_priors_whose_modes_are_neighbours(sampler, alpha):
+    # A chain takes up k unused entries with a chance near alpha**k. Here each move needs one, so
     # that what is tested is the arithmetic and not the mixing.
     train = jt.parse(["(a b b)", "(b a)", "(a ?)"], "sexpr").map_labels({"?": None})
     start = start_of(jt.PSTMM).replace(emission=np.eye(2))
-    posterior = jt.fit_gibbs(start, train, prior=alpha, num_samples=3000, num_warmup=50)
+    posterior = sampler(start, train, prior=alpha, num_samples=3000)
     assert all(np.isfinite(table).all() for table in posterior.draws.tables)
     assert_exact_predictive(posterior, start, alpha, train)
 
