@@ -146,6 +146,7 @@ def test_a_falling_objective_is_not_convergence():
     with pytest.warns(jt.ConvergenceWarning, match="the objective fell"):
         fit = jt.fit_em(Inverted(*START.tables, START.vocabulary), TREES, prior=1)
     assert not fit.converged
+    assert jt.fit_map(fit, TREES, prior=1).converged
 
 
 def test_a_batch_fits_as_its_forest():

@@ -104,7 +104,10 @@ def fit_map(
 def _is_mode(problem: Problem, tables: Arrays, tol: float) -> bool:
     step = em_step(problem)
     objective, following = step(tables)
-    return Stopping(0, tol).is_small(step(following)[0] - objective, objective)
+    # A sibling step that does not suit EM may give negative counts, and so no verdict.
+    with np.errstate(invalid="ignore"):
+        gain = step(following)[0] - objective
+    return bool(np.isnan(gain)) or Stopping(0, tol).is_small(gain, objective)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -40,7 +40,7 @@ def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
         fault = None
         if any(cell.strip() for cell in row[len(names) :]):
             fault = f"the row has {len(row)} cells but the table has {len(names)} columns"
-        elif separator == "\t" and _may_be_rows(row):
+        elif separator == "\t" and _may_be_rows(row, len(header)):
             fault = "quotes join lines that each look like a row; save it as CSV instead"
         cells = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
         tree = cells.pop(names[position])
@@ -109,10 +109,10 @@ def _all_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     return list(_nonblank(text, separator, quoting=csv.QUOTE_NONE))
 
 
-def _may_be_rows(row: list[str]) -> bool:
+def _may_be_rows(row: list[str], width: int) -> bool:
     """Whether, if its quotes were letters, a row of TSV would be several whole rows."""
-    first, *others = "\t".join(row).split("\n")
-    return bool(others) and {line.count("\t") for line in (first, *others)} == {len(row) - 1} != {0}
+    tabs = [line.count("\t") for line in "\t".join(row).split("\n") if line.strip()]
+    return len(tabs) > 1 and width > 1 and set(tabs) == {width - 1}
 
 
 def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:

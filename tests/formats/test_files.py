@@ -166,9 +166,10 @@ def test_a_quote_in_plain_tsv_is_a_letter(tmp_path, text):
 
 
 def test_quotes_in_tsv_swallow_no_row(tmp_path):
-    (tmp_path / "t.tsv").write_text('text\ttree\n"I came.\t(a)\nI saw."\t(b)\n')
-    with pytest.raises(jt.JaxtreeError, match="line 2: quotes join lines"):
-        jt.read(tmp_path / "t.tsv", "sexpr", column="tree")
+    for rows in ['(a)\t"I came.\tx\n(b)\tI saw."\ty', '(a)\t"I came.\tx\n\n(b)\tI saw.\t5"']:
+        (tmp_path / "t.tsv").write_text(f"tree\ttext\tnote\n{rows}\n")
+        with pytest.raises(jt.JaxtreeError, match="line 2: quotes join lines"):
+            jt.read(tmp_path / "t.tsv", "sexpr", column="tree")
     (tmp_path / "t.tsv").write_text('text\ttree\n"I came.\nI saw."\t(b)\n')
     assert len(jt.read(tmp_path / "t.tsv", "sexpr", column="tree")) == 1
 
