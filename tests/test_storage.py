@@ -39,6 +39,11 @@ def test_released_files_open(name, scores):
     assert_allclose(scorer.log_prob(trees), scores, rtol=1e-5)
 
 
+def test_released_posteriors_keep_their_weights_if_they_have_any():
+    assert jt.load(RELEASED / "v1-weighted.npz").weights.tolist() == [2, 1]
+    assert jt.load(RELEASED / "v1-posterior.npz").weights is None
+
+
 def test_odd_labels_no_emissions_and_another_precision(tmp_path):
     odd = MODEL.replace(vocabulary=["", "a\x00", "é\n\ud800"])
     jt.save(odd, tmp_path / "model")
