@@ -20,6 +20,8 @@ from jaxtree.results.posterior import Posterior
 
 def save(stored: Fitted, path: Location) -> None:
     """Write a model, a fit or a posterior. If that fails, a file already at `path` stays whole."""
+    if not isinstance(stored, Fitted):
+        raise JaxtreeError(f"cannot save a {type(stored).__name__}: only a model or a fit's result")
     model = model_of(stored)
     try:
         model.replace()

@@ -44,6 +44,12 @@ def test_released_posteriors_keep_their_weights_if_they_have_any():
     assert jt.load(RELEASED / "v1-posterior.npz").weights is None
 
 
+def test_what_holds_more_than_a_model_is_not_saved_as_one(tmp_path):
+    chosen = jt.select_states(jt.LabelModel, TREES, [1], folds=2)
+    with pytest.raises(jt.JaxtreeError, match="cannot save a Selection"):
+        jt.save(chosen, tmp_path / "model")
+
+
 def test_odd_labels_no_emissions_and_another_precision(tmp_path):
     odd = MODEL.replace(vocabulary=["", "a\x00", "é\n\ud800"])
     jt.save(odd, tmp_path / "model")

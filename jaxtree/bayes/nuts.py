@@ -14,7 +14,7 @@ from jaxtree.bayes.chains import Chains, run_chains
 from jaxtree.bayes.draws import from_chains
 from jaxtree.bayes.joint import Sites, first_key, joint, tables_at
 from jaxtree.bayes.sites import latent_values
-from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.errors import check_count, check_fraction
 from jaxtree.files import Location
 from jaxtree.fitting.density import Density
 from jaxtree.fitting.priors import Prior
@@ -53,8 +53,7 @@ def fit_nuts(
         model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
     )
     plan = Chains(num_chains, num_warmup, num_samples)
-    if not 0 < target_accept_prob < 1:
-        raise JaxtreeError(f"target_accept_prob must lie between 0 and 1, not {target_accept_prob}")
+    check_fraction("target_accept_prob", target_accept_prob)
     check_count("max_tree_depth", max_tree_depth)
     settings = num_warmup, target_accept_prob, max_tree_depth
     move = partial(_nuts_step, problem.template.family, settings, problem.density())

@@ -69,13 +69,14 @@ def fit_vb(
     best, _ = best_run(run, restarts, stopping, loop)
     rng = np.random.default_rng(seed)
     draws = {k: np.exp(log_dirichlet(rng, best.end[k], num_samples)) for k in priors}
-    training: dict = {"fitted_to": problem.trees, "weights": problem.weights}
+    in_memory = isinstance(problem.trees, Forest)
     return Posterior(
         problem.model({name: normalised(mass) for name, mass in best.end.items()}),
         stack_of(problem, draws),
         history=best.history,
         elbo=float(best.history[-1]),
-        **training if isinstance(problem.trees, Forest) else {},
+        fitted_to=problem.trees if in_memory else None,
+        weights=problem.weights if in_memory else None,
     )
 
 

@@ -99,7 +99,7 @@ def fit(
         jt.save(result, output)
     if plot:
         draw(jt.plot.history(result), plot)
-    write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result, result.model))
+    write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result))
 
 
 def _numbers(trees: "jt.Forest", column: str, path: str) -> list[float]:

@@ -39,7 +39,7 @@ def info(file: str, labels: bool, skipped: bool, plot: Path | None, source: Sour
         if labels:
             write_table({"label": model.vocabulary})
         else:
-            write_facts(model_facts(loaded, model))
+            write_facts(model_facts(loaded))
     else:
         trees = source.read(file, allow_empty=not plot)
         if plot:
@@ -55,8 +55,11 @@ def write_facts(facts: dict[str, Any]) -> None:
     write_table({"property": facts.keys(), "value": facts.values()})
 
 
-def model_facts(loaded: Any, model: "jt.Model") -> dict[str, Any]:
+def model_facts(loaded: Any) -> dict[str, Any]:
     """What there is to say about a model, a fit or a posterior."""
+    from jaxtree.models.model import model_of
+
+    model = model_of(loaded)
     facts: dict[str, Any] = {"model": type(model).__name__}
     if model.has_states():
         facts["states"] = model.num_states

@@ -36,15 +36,16 @@ def score(
     """
     import numpy as np
 
-    from jaxtree.models.model import odds_against, predictor_of
+    from jaxtree.models.model import log_prob_and_odds, predictor_of
 
     loaded, fitted = load(model)
     trees = _trees_for(fitted, file, source)
-    log_prob = predictor_of(loaded).log_prob(trees)
-    columns = {"nodes": trees.sizes, "log_prob": np.asarray(log_prob)}
     if background:
-        odds = odds_against(jt.load(background), fitted.vocabulary, trees, log_prob)
-        columns["log_odds"] = np.asarray(odds)
+        log_prob, odds = log_prob_and_odds(loaded, jt.load(background), trees)
+        scores = {"log_prob": log_prob, "log_odds": odds}
+    else:
+        scores = {"log_prob": predictor_of(loaded).log_prob(trees)}
+    columns = {"nodes": trees.sizes} | {name: np.asarray(each) for name, each in scores.items()}
     write_table(beside_input(trees, columns), output)
 
 

@@ -51,7 +51,7 @@ def best_run(
     with progress:
         check_count("max_iter", stopping.max_iter, 0)
         check_count("restarts", restarts)
-        if not (stopping.tol is not None and stopping.tol >= 0):
+        if stopping.tol is None or not stopping.tol >= 0:
             raise JaxtreeError(f"tol must be a number of at least 0, not {stopping.tol!r}")
         best = run(0)
         ends = [best.history[-1]]

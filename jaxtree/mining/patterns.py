@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 from scipy.special import kl_div
 
-from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.errors import JaxtreeError, check_count, check_fraction
 from jaxtree.formats.writing import to_strings
 from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.shapes import placements, shapes
@@ -89,8 +89,7 @@ def find_patterns(
     and only if it stays so without the occurrences that share two nodes with a better pattern's.
     """
     check_count("top", top)
-    if not 0 < significance < 1:
-        raise JaxtreeError(f"significance must lie between 0 and 1, not {significance}")
+    check_fraction("significance", significance)
     forest = unpacked(trees)
     states, scores = map(np.asarray, model_of(model).viterbi(forest))
     if (impossible := np.flatnonzero(scores == -np.inf)).size:

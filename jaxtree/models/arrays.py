@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxtree.trees.batch import Batch
@@ -27,8 +28,8 @@ def sum_by_tree(values: Float[Array, " nodes"], batch: Batch) -> Float[Array, " 
     return jax.ops.segment_sum(partial, tree_of_run, num_trees)
 
 
-def uniform(key: PRNGKeyArray, batch: Batch) -> Float[Array, " nodes"]:
-    return jax.random.uniform(key, batch.labels.shape)
+def uniform(key: PRNGKeyArray, batch: Batch, dtype: DTypeLike = float) -> Float[Array, " nodes"]:
+    return jax.random.uniform(key, batch.labels.shape, dtype)
 
 
 def quantile(

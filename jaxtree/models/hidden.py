@@ -73,8 +73,7 @@ class HiddenStates(Family):
         self, log: Tables, batch: Batch, extra: PerState | None, key: PRNGKeyArray | None
     ) -> tuple[PerNode, PerTree]:
         potentials = jax.lax.stop_gradient(self._potentials(log, batch.labels, extra))
-        shape, dtype = batch.labels.shape, potentials.root.dtype
-        levels = None if key is None else jax.random.uniform(key, shape, dtype)
+        levels = None if key is None else uniform(key, batch, potentials.root.dtype)
         scores, states = decode(potentials, batch.unshared, batch.parents, batch.elders, levels)
         if key is None and is_traced(log, extra):
             scores += self._slope_of_best(log, batch, extra, states)

@@ -163,7 +163,7 @@ class Model:
         The background is a model, a fit or a posterior. A tree that is impossible under this model
         gets -inf, whatever the background says.
         """
-        return odds_against(background, self.vocabulary, trees, self.log_prob(trees))
+        return log_prob_and_odds(self, background, trees)[1]
 
     @streams
     def size_corrected_score(self, trees: Trees) -> PerTree:
@@ -268,17 +268,15 @@ def predictor_of(fitted: Any) -> Any:
     return fitted if hasattr(fitted, "log_prob") else model
 
 
-def odds_against(
-    background: Any, vocabulary: Vocabulary, trees: Trees, log_prob: PerTree
-) -> PerTree:
-    """The trees' `log_prob` under a model of this vocabulary, less that under `background`."""
-    if set(model_of(background).vocabulary) != set(vocabulary):
+def log_prob_and_odds(fitted: Any, background: Any, trees: Trees) -> tuple[PerTree, PerTree]:
+    """The trees' scores under `fitted`, and those less their scores under `background`."""
+    if set(model_of(background).vocabulary) != set(model_of(fitted).vocabulary):
         raise JaxtreeError(
             "models that are compared must share one vocabulary; fit the background with the "
             "same labels, by vocabulary=model.vocabulary or --labels-of"
         )
-    other = predictor_of(background).log_prob(trees)
+    log_prob, other = (predictor_of(each).log_prob(trees) for each in (fitted, background))
     # On the device, this would compile once for every number of trees.
     library: Any = jnp if is_traced(log_prob, other) else np
     own, other = library.asarray(log_prob), library.asarray(other)
-    return jax.device_put(own - library.where(own == -np.inf, 0, other))
+    return log_prob, jax.device_put(own - library.where(own == -np.inf, 0, other))

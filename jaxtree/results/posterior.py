@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 from scipy.special import logsumexp
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import check_fraction
 from jaxtree.inference.blocks import is_traced
-from jaxtree.models.model import Model, odds_against
+from jaxtree.models.model import Model, log_prob_and_odds
 from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
 from jaxtree.trees.vocabulary import Vocabulary
@@ -85,7 +85,7 @@ class Posterior:
 
     def log_odds(self, trees: Trees, background: Any) -> Float[Array, " trees"]:
         """As `Model.log_odds`, by the posterior predictive."""
-        return odds_against(background, self.vocabulary, trees, self.log_prob(trees))
+        return log_prob_and_odds(self, background, trees)[1]
 
     def log_prob_interval(self, trees: Trees, mass: float = 0.9) -> Float[np.ndarray, "2 trees"]:
         """The ends of a central credible interval for each tree's log-probability."""
@@ -164,8 +164,7 @@ class Posterior:
 
 
 def _interval(draws: Array, mass: float) -> np.ndarray:
-    if not 0 < mass < 1:
-        raise JaxtreeError(f"mass must lie between 0 and 1, not {mass}")
+    check_fraction("mass", mass)
     # Not interpolated, since a draw may find a tree impossible.
     return np.quantile(
         np.asarray(draws), [(1 - mass) / 2, (1 + mass) / 2], axis=0, method="nearest"
