@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxtree as jt
-from jaxtree.trees import chains, machine
+from jaxtree.packing import machine
+from jaxtree.packing import sibling_groups as chains
 from tests.reference import path, plain_log_prob, random_forest, random_model, star
 
 RNG = np.random.default_rng(0)

@@ -17,8 +17,8 @@ from jaxtree.inference.blocks import is_traced
 from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Query, Trees
 from jaxtree.models.tables import log_tables
+from jaxtree.packing.batch import Batch
 from jaxtree.results import Fitted
-from jaxtree.trees.batch import Batch
 from jaxtree.trees.vocabulary import Vocabulary
 
 M = TypeVar("M", bound=Model)

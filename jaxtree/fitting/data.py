@@ -11,9 +11,9 @@ from jaxtyping import Float
 from jaxtree.errors import JaxtreeError
 from jaxtree.models.model import Model
 from jaxtree.models.query import Query, checked_weights
-from jaxtree.trees.batch import Batch, on_device
+from jaxtree.packing.batch import Batch, on_device
+from jaxtree.storage.shards import Shards
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import Vocabulary
 
 Vector = Float[np.ndarray, " length"]

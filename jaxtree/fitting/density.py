@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxtree.models.families import Family, PerTree
 from jaxtree.models.tables import Tables
-from jaxtree.trees.batch import Batch
+from jaxtree.packing.batch import Batch
 
 
 class Density(NamedTuple):

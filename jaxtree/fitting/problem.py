@@ -18,10 +18,10 @@ from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import Tables, as_table
+from jaxtree.packing.batch import Batch
 from jaxtree.results import Fitted
-from jaxtree.trees.batch import Batch
+from jaxtree.storage.shards import Shards
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import Vocabulary
 
 Arrays = dict[str, np.ndarray]

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from jaxtree.archive import read_archive, write_archive
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
+from jaxtree.storage.archive import read_archive, write_archive
 
 State = TypeVar("State")
 

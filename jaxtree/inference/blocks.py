@@ -17,8 +17,8 @@ from jaxtree.inference.arithmetic import VECTOR, Arithmetic
 from jaxtree.inference.memory_maps import make_room_to_compile
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import read
-from jaxtree.trees.machine import CORES, machine
-from jaxtree.trees.schedule import Block, Schedule
+from jaxtree.packing.machine import CORES, machine
+from jaxtree.packing.schedule import Block, Schedule
 
 Result = TypeVar("Result")
 Share = Int[Array, "2"]

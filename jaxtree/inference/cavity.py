@@ -13,7 +13,7 @@ from jaxtree.inference.choice import run
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, scatter, slots_at
 from jaxtree.inference.sweep import Step, Sweep
-from jaxtree.trees.schedule import Block, Schedule
+from jaxtree.packing.schedule import Block, Schedule
 
 PerState = Float[Array, "nodes states"]
 

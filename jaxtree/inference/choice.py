@@ -21,7 +21,7 @@ from jaxtree.inference.arithmetic import Arithmetic, Scaled
 from jaxtree.inference.blocks import Result, Share, fold_blocks, is_traced, over_blocks
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.sweep import Sweep
-from jaxtree.trees.schedule import Block, Schedule
+from jaxtree.packing.schedule import Block, Schedule
 
 PerTree = Float[Array, " trees"]
 

@@ -23,7 +23,7 @@ from jaxtree.inference.arithmetic import (
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, scatter_add, slots_at
 from jaxtree.inference.sweep import Frame, Step, Sweep, Tape
-from jaxtree.trees.schedule import Block
+from jaxtree.packing.schedule import Block
 
 
 class _Flow(NamedTuple):

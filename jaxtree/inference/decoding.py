@@ -12,7 +12,7 @@ from jaxtree.inference.choice import run
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, scatter
 from jaxtree.inference.sweep import Step, Sweep
-from jaxtree.trees.schedule import Block, Schedule
+from jaxtree.packing.schedule import Block, Schedule
 
 PerNode = Int[Array, " nodes"]
 Decoded = tuple[Float[Array, " trees"], PerNode]

@@ -12,7 +12,7 @@ from jaxtree.inference.choice import PerTree, run, score_blocks
 from jaxtree.inference.counts import add_counts
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.sweep import Sweep
-from jaxtree.trees.schedule import Block, Schedule
+from jaxtree.packing.schedule import Block, Schedule
 
 
 def score(potentials: Potentials, schedule: Schedule) -> PerTree:

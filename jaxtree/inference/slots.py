@@ -7,7 +7,7 @@ import jax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxtree.trees.schedule import Block
+from jaxtree.packing.schedule import Block
 
 
 def read(buffer: ArrayLike, step: ArrayLike, axis: int = 0) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxtree.inference.arithmetic import VECTOR, Arithmetic, Message, Product, finite_max
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.slots import gather, read, slots_at, write
-from jaxtree.trees.schedule import Block
+from jaxtree.packing.schedule import Block
 
 Carry = TypeVar("Carry")
 Step = Int[Array, ""]

@@ -28,8 +28,8 @@ from jaxtree.kernels.subtrees import (
     number_families,
     number_subtrees,
 )
+from jaxtree.packing.machine import CORES
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.machine import CORES
 from jaxtree.trees.topology import depths, fold_below, number_pairs
 
 Trees = Int[np.ndarray, " chosen"]

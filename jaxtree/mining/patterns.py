@@ -16,8 +16,8 @@ from jaxtree.mining.background import LabelPairs
 from jaxtree.mining.shapes import placements, shapes
 from jaxtree.models.model import model_of
 from jaxtree.models.query import Trees
+from jaxtree.packing.batch import unpacked
 from jaxtree.results import Fitted
-from jaxtree.trees.batch import unpacked
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.topology import number_pairs
 

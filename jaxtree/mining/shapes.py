@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.formats.reading import parse
-from jaxtree.trees.chains import find_chains
+from jaxtree.packing.sibling_groups import find_chains
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import ranges
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxtree.trees.batch import Batch
+from jaxtree.packing.batch import Batch
 
 _RUN = 256  # the most terms that are added one after another
 

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxtree.models.tables import Tables
-from jaxtree.trees.batch import Batch
+from jaxtree.packing.batch import Batch
 
 PerTree = Float[Array, " trees"]
 PerState = Float[Array, "nodes states"]

@@ -18,8 +18,8 @@ from jaxtree.inference.potentials import Potentials, stack
 from jaxtree.models.arrays import look_up, quantile, uniform
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.tables import Tables
-from jaxtree.trees.batch import Batch
-from jaxtree.trees.schedule import Schedule, round_up
+from jaxtree.packing.batch import Batch
+from jaxtree.packing.schedule import Schedule, round_up
 
 
 @dataclass(frozen=True)

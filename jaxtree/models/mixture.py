@@ -17,7 +17,7 @@ from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.models.tables import Axes, Tables
-from jaxtree.trees.batch import Batch
+from jaxtree.packing.batch import Batch
 
 _NEARLY_NEVER = -1e4  # stands for log 0 where one impossible label has to be divided out again
 

@@ -27,7 +27,7 @@ from jaxtree.models.tables import (
     check_probabilities,
     log_tables,
 )
-from jaxtree.trees.batch import unpacked
+from jaxtree.packing.batch import unpacked
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.vocabulary import UNKNOWN, Vocabulary
 

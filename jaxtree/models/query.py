@@ -14,16 +14,16 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.inference.blocks import is_traced
 from jaxtree.models.families import Function, PerState, PerTree
 from jaxtree.models.tables import as_table
-from jaxtree.trees.batch import Batch, Room, pack_arrays
+from jaxtree.packing.batch import Batch, Room, pack_arrays
+from jaxtree.packing.schedule import round_up
+from jaxtree.packing.stream import Stream
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.schedule import round_up
-from jaxtree.trees.shards import Shards
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 if TYPE_CHECKING:
     from jaxtree.models.model import Model
 
-Trees = Forest | Batch | Shards
+Trees = Forest | Batch | Stream
 
 
 class Query:
@@ -138,7 +138,7 @@ def streams(query: Function) -> Function:
 
     @wraps(query)
     def over_shards(self: Any, trees: Any, *arguments: Any, **named: Any) -> Array:
-        if not isinstance(trees, Shards):
+        if not isinstance(trees, Stream):
             return query(self, trees, *arguments, **named)
         if named.get("log_emissions") is not None:
             raise JaxtreeError("shards take no log_emissions; iterate over them for forests")

@@ -16,7 +16,7 @@ from jaxtree.models.arrays import look_up, quantile, sum_by_tree, uniform
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.model import Model
 from jaxtree.models.tables import Tables, table
-from jaxtree.trees.batch import Batch
+from jaxtree.packing.batch import Batch
 
 
 class _Stateless(Family):

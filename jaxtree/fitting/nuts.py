@@ -10,13 +10,13 @@ from jaxtyping import PRNGKeyArray
 from numpyro.infer import NUTS
 from numpyro.infer.util import log_density
 
-from jaxtree.bayes.chains import Chains, run_chains
 from jaxtree.bayes.draws import from_chains
-from jaxtree.bayes.joint import Sites, first_key, joint, tables_at
 from jaxtree.bayes.sites import latent_values
 from jaxtree.errors import check_count, check_fraction
 from jaxtree.files import Location
+from jaxtree.fitting.chains import Chains, run_chains
 from jaxtree.fitting.density import Density
+from jaxtree.fitting.joint import Sites, first_key, joint, tables_at
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Frozen, Problem
 from jaxtree.models.families import Family

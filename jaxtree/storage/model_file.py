@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtree.archive import Header, read_archive, write_archive
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.models import markov, stateless  # noqa: F401  (defines the classes that files name)
@@ -16,6 +15,7 @@ from jaxtree.models.tables import check_probabilities
 from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
+from jaxtree.storage.archive import Header, read_archive, write_archive
 
 
 def save(stored: Fitted, path: Location) -> None:

@@ -15,20 +15,20 @@ from numpyro.distributions import Normal
 from numpyro.infer import SVI, Trace_ELBO
 
 from jaxtree.bayes.draws import check_draws, stack_of
-from jaxtree.bayes.joint import Sites, first_key, joint, tables_at
 from jaxtree.bayes.sites import latent_values
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
 from jaxtree.fitting.density import Density
 from jaxtree.fitting.em import chain_start
+from jaxtree.fitting.joint import Sites, first_key, joint, tables_at
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Frozen, Problem
 from jaxtree.models.families import Family
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
+from jaxtree.packing.minibatches import Minibatches, minibatches
 from jaxtree.results import Fitted
 from jaxtree.results.posterior import Posterior
-from jaxtree.trees.minibatches import Minibatches, minibatches
 
 
 def fit_svi(

@@ -11,14 +11,15 @@ from jaxtyping import Array, Float
 
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
-from jaxtree.trees.batch import Batch
-from jaxtree.trees.devices import sum_over_devices
+from jaxtree.packing.batch import Batch
+from jaxtree.packing.devices import sum_over_devices
+from jaxtree.packing.stream import Stream
+from jaxtree.storage.shard_files import read_index, read_shard, write_folder
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.shard_files import read_index, read_shard, write_folder
 from jaxtree.trees.vocabulary import UNSEEN, Vocabulary
 
 
-class Shards:
+class Shards(Stream):
     """Packed trees in a folder that `write_shards` made, read one shard at a time.
 
     `fit_em`, `fit_vb`, `log_prob`, `log_odds` and `size_corrected_score` take this in place of a

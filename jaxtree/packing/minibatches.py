@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.batch import Batch, Room, on_device, pack_arrays
+from jaxtree.packing.batch import Batch, Room, on_device, pack_arrays
+from jaxtree.packing.schedule import Layout, round_up
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.schedule import Layout, round_up
 from jaxtree.trees.vocabulary import Vocabulary
 
 

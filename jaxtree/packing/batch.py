@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.chains import find_chains
+from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up
+from jaxtree.packing.sibling_groups import find_chains
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.schedule import Layout, Schedule, make_schedule, round_up
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 

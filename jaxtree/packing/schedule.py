@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxtree.trees.chains import Chains, PerChain, equal_chains
-from jaxtree.trees.lanes import Jobs, assign_slots, make_jobs
-from jaxtree.trees.machine import machine
+from jaxtree.packing.lanes import Jobs, assign_slots, make_jobs
+from jaxtree.packing.machine import machine
+from jaxtree.packing.sibling_groups import Chains, PerChain, equal_chains
 from jaxtree.trees.topology import ranges
 
 _THREAD_NODES = 3_000  # less work than this is not worth waking a thread for

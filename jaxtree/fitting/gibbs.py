@@ -7,17 +7,17 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxtree.bayes.chains import Chains, run_chains
 from jaxtree.bayes.draws import from_chains, log_dirichlet
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
+from jaxtree.fitting.chains import Chains, run_chains
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of
 from jaxtree.models.model import Model
 from jaxtree.models.query import Query, Trees
+from jaxtree.packing.batch import on_device
 from jaxtree.results import Fitted
 from jaxtree.results.posterior import Posterior
-from jaxtree.trees.batch import on_device
 
 MAX_COPIED_NODES = 2**27
 

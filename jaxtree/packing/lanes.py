@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxtree.trees.chains import Chains, PerChain
+from jaxtree.packing.sibling_groups import Chains, PerChain
 
 PerJob = Int[np.ndarray, " jobs"]
 

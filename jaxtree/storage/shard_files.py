@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtree.archive import read_archive, write_archive
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import replacing
-from jaxtree.trees.batch import Batch, pack_arrays
+from jaxtree.packing.batch import Batch, pack_arrays
+from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.storage.archive import read_archive, write_archive
 from jaxtree.trees.forest import Forest, as_forest, concatenate
-from jaxtree.trees.schedule import Block, Schedule
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 

@@ -1,0 +1,1 @@
+"""From a forest to padded arrays: sibling groups, sharing, schedules and `Batch`."""

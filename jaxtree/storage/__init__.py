@@ -1,0 +1,1 @@
+"""What jaxtree keeps on disk: the model file and shards."""
