@@ -146,7 +146,7 @@ def _trees_for(model: "jt.Model", file: str, source: Source) -> "jt.Forest":
     """Trees read as the model's were, with a warning if it has not seen their labels."""
     import numpy as np
 
-    from jaxtree.formats import glycan
+    from jaxtree.formats.glycans import glycan
 
     vocabulary, trees = model.vocabulary, source.read(file)
     is_plain_glycan = glycan.LINKAGE in trees.node_columns and not source.linkages

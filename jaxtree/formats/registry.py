@@ -4,18 +4,15 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.formats import (
     bracket,
     conllu,
-    glycoct,
     inex,
-    iupac,
-    kcf,
     markup,
     newick,
     python,
     sexpr,
     svmlight,
     treeminer,
-    wurcs,
 )
+from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
 from jaxtree.formats.records import Format
 
 FORMATS = {

@@ -1,6 +1,10 @@
+import random
 import sys
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jaxtree as jt
 from tests.formats.glycan_records import RECORDS
@@ -107,3 +111,29 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "glycowork.motif.processing", None)
     with pytest.raises(ImportError, match=r"jaxtree\[glycan\]"):
         jt.parse(["WURCS=2.0/1,1,0/[a1111h-1b_1-5_6*OC]/1/"], "wurcs", on_error="skip")
+
+
+@st.composite
+def shapes(draw):
+    parents = [draw(st.integers(-1, node - 1)) for node in range(draw(st.integers(0, 12)))]
+    return jt.Forest.from_arrays(parents, [None] * len(parents))
+
+
+@given(shape=shapes(), seed=st.integers(0, 100), linkages=st.booleans())
+def test_a_glycan_is_the_same_however_it_is_written(shape, seed, linkages):
+    rng = random.Random(seed)
+    sugars = [rng.choice(["Gal", "Man"]) for _ in shape.parents]
+    bonds = [rng.choice(["(a1-3)", "(b1-3)", "(a1-3/6)", "(?1-?)"]) for _ in shape.parents]
+
+    def spell(node):
+        children = np.flatnonzero(shape.parents == node).tolist()
+        rng.shuffle(children)
+        return "".join(f"[{spell(child)}{bonds[child]}]" for child in children) + sugars[node]
+
+    def read(strings):
+        return jt.parse(strings, "iupac", linkages=linkages)
+
+    trees = read(map(spell, shape.offsets[:-1]))
+    assert read(map(spell, shape.offsets[:-1])) == trees
+    assert read(jt.to_strings(trees, "iupac")) == trees
+    assert trees.sizes.tolist() == shape.sizes.tolist()

@@ -48,26 +48,6 @@ def test_written_trees_read_back_the_same(format, data):
     assert jt.parse("\n".join(strings), format) == trees
 
 
-@given(shape=forests(st.none()), seed=st.integers(0, 100), linkages=st.booleans())
-def test_a_glycan_is_the_same_however_it_is_written(shape, seed, linkages):
-    rng = random.Random(seed)
-    sugars = [rng.choice(["Gal", "Man"]) for _ in shape.parents]
-    bonds = [rng.choice(["(a1-3)", "(b1-3)", "(a1-3/6)", "(?1-?)"]) for _ in shape.parents]
-
-    def spell(node):
-        children = np.flatnonzero(shape.parents == node).tolist()
-        rng.shuffle(children)
-        return "".join(f"[{spell(child)}{bonds[child]}]" for child in children) + sugars[node]
-
-    def read(strings):
-        return jt.parse(strings, "iupac", linkages=linkages)
-
-    trees = read(map(spell, shape.offsets[:-1]))
-    assert read(map(spell, shape.offsets[:-1])) == trees
-    assert read(jt.to_strings(trees, "iupac")) == trees
-    assert trees.sizes.tolist() == shape.sizes.tolist()
-
-
 def damaged(text, rng):
     for _ in range(rng.randint(1, 3)):
         start, source = rng.randint(0, len(text)), rng.randint(0, len(text))

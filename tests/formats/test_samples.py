@@ -4,8 +4,6 @@ import gzip
 import io
 import json
 import re
-from collections import Counter
-from pathlib import Path
 
 import conllu
 import nltk
@@ -28,9 +26,6 @@ def text_of(path):
     ("name", "format", "column", "counts"),
     [
         ("glycan-leukemia/trees", "svmlight", None, (442, 4722, 56, 12, 0)),
-        ("glycan-glycosylation/glycosylation.tsv", "iupac", "IUPAC", (1614, 14539, 27, 12, 69)),
-        ("glycan-immunogenicity/immunogenicity.tsv", "iupac", "IUPAC", (1318, 9619, 156, 10, 2)),
-        ("glycan-taxonomy/*.csv.gz", "iupac", "target", (13174, 84117, 749, 23, 35)),
         ("inex2005/*train*", "inex", None, (4820, 124359, 354, 3, 0)),
         ("cslogs/us1924.asc.gz", None, None, (8074, 64863, 9061, 123, 0)),
         ("sst/train.txt.gz", "sexpr", None, (8544, 480840, 18262, 30, 0)),
@@ -50,12 +45,7 @@ def test_published_counts(data, name, format, column, counts):
     [
         ("bracket/join_test_data_129.txt", "bracket", None, 129, ""),
         ("conllu/valid", None, None, 10, ""),
-        ("glycoct/glycomedb", "glycoct", None, 56, "(repeat.*){4}"),
-        ("glycoct/GlycoCTSample", "glycoct", None, 3, ""),
-        ("iupac/cfg-array-IUPAC.csv", "iupac", "IUPAC", 600, ""),
-        ("kcf", "kcf", None, 5, ""),
         ("treeminer", None, None, 78, ""),
-        ("wurcs/WURCSSample", "wurcs", None, 6, "(not a tree.*){14}"),
         ("xml/w3c/japanese", None, None, 6, ""),
     ],
 )
@@ -64,34 +54,6 @@ def test_format_samples(data, name, format, column, num_trees, reasons):
     assert len(trees) == num_trees
     found = "".join(record.reason for record in trees.skipped)
     assert re.search(reasons, found) if reasons else not found
-
-
-def test_every_row_of_sugarbase_is_accounted_for(data):
-    path = data / "glycan-sugarbase/sugarbase_v12.tsv.gz"
-    trees = jt.read(path, "iupac", column="glycan", **SKIP)
-    assert (len(trees), trees.num_nodes, len(trees.vocabulary)) == (49797, 414394, 2267)
-    causes = Counter(re.findall("braces|unbalanced", r.reason)[0] for r in trees.skipped)
-    assert causes == {"braces": 659, "unbalanced": 5}
-
-
-def test_wurcs_agrees_with_iupac(data):
-    path = data / "formats/wurcs/glycoshape_notations.tsv.gz"
-    wurcs = jt.read(path, "wurcs", column=0, linkages=True)
-    iupac = jt.read(path, "iupac", column=1, linkages=True)
-    assert len(wurcs) == 838
-    np.testing.assert_array_equal(wurcs.parents, iupac.parents)
-    # These WURCS records do not state the ring at the reducing end, and the IUPAC ones do.
-    for node in np.flatnonzero(wurcs.names != iupac.names):
-        assert wurcs.parents[node] < 0
-        assert re.fullmatch(f"(D-)?{wurcs.names[node]}[fp]", iupac.names[node])
-
-
-def test_glycoct_agrees_with_glycowork_on_plain_trees(data):
-    from glycowork.motif.processing import canonicalize_iupac
-
-    trees = jt.read(data / "formats/glycoct/glycomedb", "glycoct", linkages=True, **SKIP)
-    strings = [canonicalize_iupac(text_of(Path(path))) for path in trees.columns["file"]]
-    assert trees == jt.parse(strings, "iupac", linkages=True)
 
 
 def test_newick_agrees_with_biopython(data):

@@ -4,7 +4,7 @@ import re
 from string import ascii_letters
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import glycan
+from jaxtree.formats.glycans import glycan
 from jaxtree.formats.records import Format, Tree, excerpt
 
 _RECORD = re.compile(

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import glycan
+from jaxtree.formats.glycans import glycan
 from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
 
 _START = re.compile(r"^(?:ID:.*\n\s*)?RES\b", re.MULTILINE)

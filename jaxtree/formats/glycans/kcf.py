@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import glycan
+from jaxtree.formats.glycans import glycan
 from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
 
 _SUBSTITUENTS = {"S", "P", "Me", "Ac", "EtnP", "PE", "PC"}

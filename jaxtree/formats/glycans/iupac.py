@@ -5,7 +5,8 @@ from functools import lru_cache
 from itertools import pairwise
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import glycan, nesting
+from jaxtree.formats import nesting
+from jaxtree.formats.glycans import glycan
 from jaxtree.formats.records import Format, Tree, excerpt
 from jaxtree.trees.forest import Forest
 

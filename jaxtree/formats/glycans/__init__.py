@@ -1,0 +1,1 @@
+"""The notations for glycans."""
