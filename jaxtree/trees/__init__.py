@@ -1,1 +1,1 @@
-"""Forests, their vocabularies, and the schedules that the recursion runs on."""
+"""Forests, their vocabularies, and array operations on their shapes."""

@@ -10,8 +10,10 @@ from jaxtyping import Int, Shaped
 from numpy.typing import ArrayLike
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.trees import node_table
+from jaxtree.trees.columns import as_column, as_names, joined
 from jaxtree.trees.topology import preorder_positions, ranges
-from jaxtree.trees.vocabulary import MISSING, UNSEEN, Vocabulary
+from jaxtree.trees.vocabulary import UNSEEN, Vocabulary, encode
 
 
 class Skipped(NamedTuple):
@@ -25,8 +27,8 @@ class Skipped(NamedTuple):
 class Forest:
     """An immutable sequence of trees, with the nodes of all of them in preorder.
 
-    Make one with `jaxtree.read`, `jaxtree.parse` or `Forest.from_arrays`. Indexing by an integer,
-    a slice, a mask or an array of indices gives a `Forest`.
+    Make one with `jaxtree.read`, `jaxtree.parse`, `Forest.from_table` or `Forest.from_arrays`.
+    Indexing by an integer, a slice, a mask or an array of indices gives a `Forest`.
 
     Attributes:
         parents: The index of each node's parent among all the nodes, or -1 for a root.
@@ -71,14 +73,14 @@ class Forest:
         """Build a forest from flat arrays over the nodes of all its trees, in any order.
 
         `parents[i]` indexes the same array, with -1 for a root. Siblings and trees keep their
-        index order. Labels are strings, or None where missing; with a `vocabulary` they may be
-        integer codes. The default vocabulary is the labels present, sorted.
+        index order. Labels are strings, or None or NaN where missing; with a `vocabulary` they may
+        be integer codes. The default vocabulary is the labels present, sorted.
 
         >>> Forest.from_arrays([2, 2, -1], ["b", "c", "a"]).names.tolist()
         ['a', 'b', 'c']
         """
         given = _checked_parents(parents)
-        codes, names = _encode(labels, vocabulary)
+        codes, names = encode(labels, vocabulary)
         if len(codes) != len(given):
             raise JaxtreeError(f"there are {len(given)} parents but {len(codes)} labels")
         positions = preorder_positions(given)
@@ -91,12 +93,43 @@ class Forest:
             labels=codes[order],
             vocabulary=names,
             input_index=order,
-            ids=_column("ids", tree_names, num_trees),
-            columns={k: _column(k, v, num_trees) for k, v in (columns or {}).items()},
+            ids=as_column("ids", tree_names, num_trees),
+            columns={k: as_column(k, v, num_trees) for k, v in (columns or {}).items()},
             node_columns={
-                k: _column(k, v, len(given))[order] for k, v in (node_columns or {}).items()
+                k: as_column(k, v, len(given))[order] for k, v in (node_columns or {}).items()
             },
         )
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        id: str = "id",
+        parent: str = "parent",
+        tree: str | None = None,
+        label: str | None = None,
+    ) -> "Forest":
+        """Build a forest from a table with a row for each node, in any order.
+
+        Args:
+            table: A data frame, or a dict of columns. A column may hold a vector for each node.
+            id: The column that names the nodes.
+            parent: The column of their parents' ids. One that is empty, NaN or -1 marks a root.
+            tree: The column that names each node's tree. With it, ids may count within a tree.
+                Without it, a tree takes the id of its root.
+            label: The column of labels. By default every label is missing.
+
+        Returns:
+            The trees. Siblings keep the order of their rows, and `input_index` is each node's row,
+            from 0. The other columns are `node_columns`: numbers with NaN where one is missing,
+            and anything else as objects with None.
+
+        >>> cells = {"cell": [1, 2, 3], "mother": [None, 1, 1], "hours": [9.5, 20.0, None]}
+        >>> Forest.from_table(cells, id="cell", parent="mother").node_columns
+        {'hours': array([ 9.5, 20. ,  nan])}
+        """
+        return forest_of_rows(table, id, parent, tree, label, "row {}".format)
 
     @cached_property
     def offsets(self) -> Int[np.ndarray, " trees+1"]:
@@ -185,7 +218,7 @@ class Forest:
         for old, new in zip(present, renamed, strict=True):
             if not isinstance(new, str | None):
                 raise JaxtreeError(f"label {old!r} was mapped to {new!r}, not a string or None")
-        codes, vocabulary = _encode([*renamed, None], None)
+        codes, vocabulary = encode([*renamed, None], None)
         return replace(self, labels=codes[self.codes_in(present)], vocabulary=vocabulary)
 
     def codes_in(self, vocabulary: Vocabulary) -> Int[np.ndarray, " nodes"]:
@@ -217,10 +250,34 @@ def as_forest(trees: Any, name: str = "trees") -> Forest:
     return trees
 
 
+def forest_of_rows(
+    table: Any,
+    id: str,
+    parent: str,
+    tree: str | None,
+    label: str | None,
+    place: Callable[[int], str],
+) -> Forest:
+    """`Forest.from_table`, where `place` says how a message refers to a row."""
+    used = [str(name) for name in (id, parent, tree, label) if name is not None]
+    columns = node_table.columns_of(table, used)
+    groups = None if tree is None else columns[str(tree)]
+    parents, order, ids = node_table.link(columns[str(id)], columns[str(parent)], groups, place)
+    forest = Forest.from_arrays(
+        np.append(np.argsort(order), -1)[parents[order]],
+        [None] * len(order) if label is None else as_names(columns[str(label)][order]),
+        ids=ids,
+    )
+    rows = order[forest.input_index]
+    others = {name: column[rows] for name, column in columns.items() if name not in used}
+    return replace(forest, input_index=rows, node_columns=others)
+
+
 def concatenate(forests: Iterable[Forest]) -> Forest:
     """Join forests end to end, matching labels by name.
 
-    A column that some of the forests lack holds None for their trees.
+    A column that some of the forests lack holds None for their trees, and a numeric node column
+    holds NaN for their nodes.
     """
     parts = [as_forest(part, f"item {position}") for position, part in enumerate(forests)]
     if not parts:
@@ -236,35 +293,16 @@ def concatenate(forests: Iterable[Forest]) -> Forest:
         vocabulary=vocabulary,
         input_index=np.concatenate([part.input_index for part in parts]),
         ids=np.concatenate([part.ids for part in parts]),
-        columns=_joined([part.columns for part in parts], [len(part) for part in parts]),
-        node_columns=_joined([part.node_columns for part in parts], node_counts),
+        columns=joined([part.columns for part in parts], [len(part) for part in parts], nan=False),
+        node_columns=joined([part.node_columns for part in parts], node_counts, nan=True),
         skipped=tuple(record for part in parts for record in part.skipped),
     )
-
-
-def _joined(tables: list[Mapping[str, np.ndarray]], lengths: list[int]) -> dict[str, np.ndarray]:
-    def filled(name: str) -> Iterator[np.ndarray]:
-        for table, length in zip(tables, lengths, strict=True):
-            yield table[name] if name in table else np.full(length, None)
-
-    names = dict.fromkeys(name for table in tables for name in table)
-    return {name: np.concatenate(list(filled(name))) for name in names}
 
 
 def _selected(index: Any, num_trees: int) -> Int[np.ndarray, " selected"]:
     if isinstance(index, int | np.integer):
         return np.array([range(num_trees)[index]])
     return np.atleast_1d(np.arange(num_trees)[index])
-
-
-def _column(name: str, values: Any, length: int) -> np.ndarray:
-    # Fixed-width strings would give every cell the room of the longest, and turn numbers to text.
-    kinds = {values.dtype.type} if hasattr(values, "dtype") else set(map(type, values))
-    is_text = len(values) == 0 or any(issubclass(kind, str) for kind in kinds)
-    column = np.array(values, object if is_text else None)
-    if len(column) != length:
-        raise JaxtreeError(f"{name!r} has {len(column)} values, but {length} are needed")
-    return column
 
 
 def _checked_parents(parents: ArrayLike) -> Int[np.ndarray, " nodes"]:
@@ -279,38 +317,3 @@ def _checked_parents(parents: ArrayLike) -> Int[np.ndarray, " nodes"]:
             f"use -1 for a root, or 0 to {len(array) - 1}"
         )
     return array.astype(np.intp)
-
-
-def _encode(
-    labels: Sequence[str | None] | np.ndarray, vocabulary: Iterable[str] | None
-) -> tuple[Int[np.ndarray, " nodes"], Vocabulary]:
-    if vocabulary is not None and len(labels) and not isinstance(next(iter(labels)), str | None):
-        return _checked_codes(np.asarray(labels), Vocabulary(vocabulary))
-    names = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-    if not all(issubclass(kind, str | None) for kind in set(map(type, names))):
-        node = next(i for i, name in enumerate(names) if not isinstance(name, str | None))
-        raise JaxtreeError(
-            f"node {node} has the label {names[node]!r}: labels are strings or None, "
-            "or integer codes with a vocabulary"
-        )
-    if vocabulary is None:
-        vocabulary = sorted(name for name in set(names) if name is not None)
-    known = Vocabulary(vocabulary)
-    codes = known.codes(names)
-    if (unseen := np.flatnonzero(codes == UNSEEN)).size:
-        node = unseen[0]
-        raise JaxtreeError(f"node {node} has the label {names[node]!r}, not in the vocabulary")
-    return codes, known
-
-
-def _checked_codes(
-    codes: np.ndarray, vocabulary: Vocabulary
-) -> tuple[Int[np.ndarray, " nodes"], Vocabulary]:
-    if codes.ndim != 1 or codes.dtype.kind not in "iu":
-        raise JaxtreeError(f"label codes must be a flat array of integers, not {codes.dtype}")
-    if (wrong := np.flatnonzero((codes < MISSING) | (codes >= len(vocabulary)))).size:
-        raise JaxtreeError(
-            f"node {wrong[0]} has the label code {codes[wrong[0]]}, which is out of range "
-            f"for a vocabulary of {len(vocabulary)}"
-        )
-    return codes.astype(np.int32), vocabulary

@@ -25,6 +25,16 @@ def ancestor_jumps(parents: PerNode) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     raise JaxtreeError(f"node {ancestors.min()} is its own ancestor: the parents form a cycle")
 
 
+def highest_ancestors(parents: PerNode) -> PerNode:
+    """Each node's root or, if its parents lead into a cycle, a node of that cycle."""
+    above = np.where(parents < 0, np.arange(len(parents)), parents)
+    for _ in range(len(parents).bit_length()):
+        if np.array_equal(further := above[above], above):
+            break
+        above = further
+    return above
+
+
 def sum_above(parents: PerNode, values: PerNode) -> PerNode:
     """For each node, the sum of `values` over itself and its ancestors."""
     total = values.copy()

@@ -1,7 +1,7 @@
 """The names of labels, and their codes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.trees.columns import without_nans
 
 MISSING = -1
 """The code of a node that has no label."""
@@ -70,3 +71,41 @@ class Vocabulary(tuple[str, ...]):
     def __reduce__(self) -> tuple[type[Self], tuple[tuple[str, ...]]]:
         # Leaves the cached hash behind: strings hash differently in another process.
         return type(self), (tuple(self),)
+
+
+def encode(
+    labels: Sequence[str | None] | np.ndarray, vocabulary: Iterable[str] | None
+) -> tuple[Int[np.ndarray, " nodes"], Vocabulary]:
+    """The codes of names, or checked codes. The default vocabulary is the names present, sorted."""
+    if vocabulary is not None and len(labels):
+        first = next(iter(labels))
+        if not isinstance(without_nans([first])[0], str | None):
+            return _checked_codes(np.asarray(labels), Vocabulary(vocabulary))
+    names = without_nans(labels.tolist() if isinstance(labels, np.ndarray) else list(labels))
+    if not all(issubclass(kind, str | None) for kind in set(map(type, names))):
+        node = next(i for i, name in enumerate(names) if not isinstance(name, str | None))
+        raise JaxtreeError(
+            f"node {node} has the label {names[node]!r}: labels are strings or None, "
+            "or integer codes with a vocabulary"
+        )
+    if vocabulary is None:
+        vocabulary = sorted(name for name in set(names) if name is not None)
+    known = Vocabulary(vocabulary)
+    codes = known.codes(names)
+    if (unseen := np.flatnonzero(codes == UNSEEN)).size:
+        node = unseen[0]
+        raise JaxtreeError(f"node {node} has the label {names[node]!r}, not in the vocabulary")
+    return codes, known
+
+
+def _checked_codes(
+    codes: np.ndarray, vocabulary: Vocabulary
+) -> tuple[Int[np.ndarray, " nodes"], Vocabulary]:
+    if codes.ndim != 1 or codes.dtype.kind not in "iu":
+        raise JaxtreeError(f"label codes must be a flat array of integers, not {codes.dtype}")
+    if (wrong := np.flatnonzero((codes < MISSING) | (codes >= len(vocabulary)))).size:
+        raise JaxtreeError(
+            f"node {wrong[0]} has the label code {codes[wrong[0]]}, which is out of range "
+            f"for a vocabulary of {len(vocabulary)}"
+        )
+    return codes.astype(np.int32), vocabulary
