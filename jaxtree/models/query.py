@@ -61,11 +61,11 @@ class Query:
             needed, shared = model.has_states() or ignore_labels, shared and has_labels
             room = Room(round_up(trees.num_nodes + 1), round_up(len(trees))) if tight else None
             schedules = {"shared": needed and shared, "unshared": needed and not shared}
-            batch = pack_arrays(trees, model.vocabulary, room=room, **schedules)
+            batch = pack_arrays(trees, model.vocabulary, columns=(), room=room, **schedules)
         if not ignore_labels and not is_traced(batch.labels):
             model.family.check(batch)
         # Without the names, all vocabularies of one size share compiled code.
-        self.batch = replace(batch, vocabulary=_NO_NAMES)
+        self.batch = replace(batch, vocabulary=_NO_NAMES, node_columns={})
         self.extra = None if log_emissions is None else self._evidence(log_emissions, model)
 
     def weights(self, weights: ArrayLike | None = None) -> PerTree:

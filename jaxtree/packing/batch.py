@@ -1,6 +1,6 @@
 """A forest as padded arrays, which go through `jit`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.packing.columns import Column, Text, pack_column, unpack_column
+from jaxtree.packing.kinds import Kinds, find_kinds
 from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up
 from jaxtree.packing.sibling_groups import find_chains
 from jaxtree.trees.forest import Forest, as_forest
@@ -32,16 +34,22 @@ class Batch:
     """Each node's next elder sibling, or -1."""
     tree_index: Int[Array, " nodes"]
     shared: Schedule
-    """Computes equal subtrees once: for scores and total counts."""
+    """Computes equal subtrees once: for scores and total counts. Its codes are the `kinds` if there
+    are any, and else the labels plus one."""
     unshared: Schedule
     """For whatever can differ between equal subtrees."""
     vocabulary: Vocabulary = field(metadata={"static": True})
+    node_columns: dict[str, Column] = field(default_factory=dict)
+    """The forest's node columns: numbers as floats with NaN where missing, and text as hashes."""
+    kinds: Kinds | None = None
+    """Which nodes agree in label, columns and shape, if the batch was packed for a model."""
 
     def unpack(self) -> Forest:
-        """The trees of this batch, without their ids and columns."""
+        """The trees of this batch, with their node columns but without their ids and columns."""
         real = np.asarray(self.node_mask)
         parents, labels = np.asarray(self.parents)[real], np.asarray(self.labels)[real]
-        return Forest.from_arrays(parents, labels, self.vocabulary)
+        columns = {k: unpack_column(v, len(labels)) for k, v in self.node_columns.items()}
+        return Forest.from_arrays(parents, labels, self.vocabulary, node_columns=columns)
 
     def __repr__(self) -> str:
         return f"Batch(room for {self.tree_mask.shape} trees and {self.node_mask.shape} nodes)"
@@ -54,11 +62,13 @@ class Room(NamedTuple):
     trees: int
     shared: Layout | None = None
     unshared: Layout | None = None
+    kinds: int | None = None
 
     @classmethod
     def of(cls, batch: Batch) -> "Room":
         sizes = len(batch.node_mask), len(batch.tree_mask)
-        return cls(*sizes, batch.shared.layout, batch.unshared.layout)
+        layouts = (each and each.layout for each in (batch.shared, batch.unshared))
+        return cls._make([*sizes, *layouts, batch.kinds and len(batch.kinds.example)])
 
     @classmethod
     def usual(cls, num_nodes: int, num_trees: int) -> "Room":
@@ -74,7 +84,10 @@ def pack(
     """Pack a forest for a model with this `vocabulary` (by default the forest's own).
 
     Shapes are rounded up to a few sizes, so that new data rarely compiles again. With `like`, the
-    result has that batch's shapes and vocabulary, or there is an error.
+    result has that batch's shapes, vocabulary and node columns, or there is an error.
+
+    The batch holds all the node columns, and serves any model of this vocabulary. `model.pack`
+    holds only those that the model reads, and is faster to query if they are discrete.
     """
     if like is None:
         return on_device(pack_arrays(trees, vocabulary))
@@ -86,7 +99,10 @@ def pack(
             f"{len(trees):,} trees with {trees.num_nodes:,} nodes do not fit `like`, which has "
             f"room for {room.trees:,} trees and {room.nodes - 1:,} nodes; pack fewer at a time"
         )
-    batch = pack_arrays(trees, like.vocabulary, room=room)
+    options: Any = {"share": like.kinds is not None, "shared": like.shared is not None}
+    batch = pack_arrays(trees, like.vocabulary, columns=like.node_columns, room=room, **options)
+    if Room.of(batch).kinds != room.kinds:
+        raise JaxtreeError("these trees have more distinct nodes than `like` has room for")
     if Room.of(batch) != room:
         raise JaxtreeError(
             "these trees are too deep or too wide for the schedule of `like`; "
@@ -99,11 +115,18 @@ def pack_arrays(
     trees: Forest,
     vocabulary: Iterable[str] | None,
     *,
+    columns: Iterable[str] | Mapping[str, Column] | None = None,
+    share: bool = False,
     shared: bool = True,
     unshared: bool = True,
     room: Room | None = None,
 ) -> Batch:
-    """A batch of NumPy arrays, with only the schedules that are asked for."""
+    """A batch of NumPy arrays, with only the schedules that are asked for.
+
+    It holds the node `columns` that are named, or are like those given; by default all. With
+    `share`, equal subtrees must agree in them too. If few would, there is only the unshared
+    schedule.
+    """
     own = as_forest(trees).vocabulary
     names = own if vocabulary is None else Vocabulary(vocabulary)
     labels, chains = trees.codes_in(names), find_chains(trees.parents)
@@ -123,17 +146,55 @@ def pack_arrays(
     def schedule(wanted: bool, labels: np.ndarray | None, floor: Layout | None) -> Any:
         return make_schedule(chains, labels, room.nodes, room.trees, floor) if wanted else None
 
+    nodes = padded(labels, MISSING), padded(trees.parents, -1), padded(elders, -1)
+    packed = pack_columns(trees, columns, room.nodes)
+    kinds = None
+    if share and shared:
+        kinds = find_kinds(*nodes, packed.values(), trees.num_nodes, room.kinds)
+        if kinds is None:
+            shared, unshared = False, True
+        else:
+            labels = np.asarray(kinds.of_node)[: trees.num_nodes] - 1
+
     return Batch(
         tree_mask=mask(room.trees, len(trees)),
         node_mask=mask(room.nodes, trees.num_nodes),
-        labels=padded(labels, MISSING),
-        parents=padded(trees.parents, -1),
-        elders=padded(elders, -1),
+        labels=nodes[0],
+        parents=nodes[1],
+        elders=nodes[2],
         tree_index=padded(trees.tree_index, room.trees - 1),
         shared=schedule(shared, labels, room.shared),
         unshared=schedule(unshared, None, room.unshared),
         vocabulary=names,
+        node_columns=packed,
+        kinds=kinds,
     )
+
+
+def pack_columns(
+    trees: Forest, columns: Iterable[str] | Mapping[str, Column] | None, length: int
+) -> dict[str, Column]:
+    """The node columns that `pack_arrays` is asked for, padded to `length`."""
+    own = trees.node_columns
+    if not isinstance(columns, Mapping):
+        names = list(own if columns is None else columns)
+        require_columns(own, names)
+        return {name: pack_column(own[name], length) for name in names}
+    packed = {}
+    for name, like in columns.items():
+        array: Any = jax.tree.leaves(like)[0]
+        absent = np.full(0 if isinstance(like, Text) else (0, *array.shape[1:]), None)
+        packed[name] = pack_column(own.get(name, absent), length, like)
+        if jax.tree.leaves(packed[name])[0].shape != array.shape:
+            raise JaxtreeError(f"the node column {name!r} has another kind of value than in `like`")
+    return packed
+
+
+def require_columns(present: Mapping[str, Any], needed: Iterable[str]) -> None:
+    for name in needed:
+        if name not in present:
+            others = f"only {', '.join(map(repr, present))}" if present else "nor any other"
+            raise JaxtreeError(f"the trees have no node column {name!r}, {others}")
 
 
 def on_device(batch: Batch) -> Batch:

@@ -1,16 +1,17 @@
 """A forest cut into equal-shaped batches, of which a traced index selects one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.packing.batch import Batch, Room, on_device, pack_arrays
+from jaxtree.packing.batch import Batch, Room, on_device, pack_arrays, pack_columns
 from jaxtree.packing.schedule import Layout, round_up
 from jaxtree.trees.forest import Forest, as_forest
+from jaxtree.trees.topology import ranges
 from jaxtree.trees.vocabulary import Vocabulary
 
 
@@ -21,10 +22,12 @@ class Minibatches:
 
     Attributes:
         trees: For each place in each batch, the tree's index in the forest; 0 for padding.
+        nodes: Likewise each node's index, so that `values[stack.nodes[i]]` suits `stack[i]`.
     """
 
     stacked: Batch
     trees: Int[Array, "batches trees"]
+    nodes: Int[Array, "batches nodes"]
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -55,15 +58,22 @@ def minibatches(
     parts = [trees[order[start : start + size]] for start in range(0, len(trees), size)]
     room = Room(round_up(max(part.num_nodes for part in parts) + 1), len(parts[0]))
     while True:
-        batches = [pack_arrays(part, vocabulary, room=room) for part in parts]
+        batches = [pack_arrays(part, vocabulary, columns=(), room=room) for part in parts]
         rooms = {Room.of(batch) for batch in batches}
         if len(rooms) == 1:
             break
-        _, _, shared, unshared = zip(*rooms, strict=True)
+        _, _, shared, unshared, _ = zip(*rooms, strict=True)
         room = room._replace(shared=_covering(shared), unshared=_covering(unshared))
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
     index = np.pad(order, (0, -len(order) % room.trees)).reshape(len(parts), -1).astype(np.int32)
-    return Minibatches(on_device(stacked), jax.device_put(index))
+    nodes = np.zeros(stacked.node_mask.shape, np.int32)
+    nodes[stacked.node_mask] = ranges(trees.offsets[order], trees.sizes[order])
+    columns = jax.tree.map(
+        lambda values: values[np.where(stacked.node_mask, nodes, -1)],
+        pack_columns(trees, None, trees.num_nodes + 1),
+    )
+    stacked = replace(stacked, node_columns=columns)
+    return Minibatches(on_device(stacked), *jax.device_put((index, nodes)))
 
 
 def _covering(layouts: Iterable[Layout]) -> Layout:
