@@ -1,6 +1,5 @@
 """Similarity between trees. docs/kernels.md has the definitions, the limits and the timings."""
 
-from jaxtree.kernels.array_pair import subpath_arrays
 from jaxtree.kernels.functions import (
     diagonal,
     gram,
@@ -13,6 +12,7 @@ from jaxtree.kernels.functions import (
 )
 from jaxtree.kernels.index import Neighbours, SubpathIndex
 from jaxtree.kernels.scores import fisher, fisher_scores
+from jaxtree.kernels.subpaths.array_pair import subpath_arrays
 from jaxtree.kernels.traced import GramFunction
 
 __all__ = [

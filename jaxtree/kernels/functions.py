@@ -10,12 +10,12 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.kernels.convolution.fragments import Fragments
+from jaxtree.kernels.convolution.subtrees import subtree_features
 from jaxtree.kernels.features import Features
-from jaxtree.kernels.fragments import Fragments
 from jaxtree.kernels.inputs import Decay, check_finite, checked_decay, gram_sides, joined
-from jaxtree.kernels.strings import Paths
-from jaxtree.kernels.subtrees import subtree_features
-from jaxtree.kernels.suffix_tree import SuffixTree
+from jaxtree.kernels.subpaths.strings import Paths
+from jaxtree.kernels.subpaths.suffix_tree import SuffixTree
 from jaxtree.kernels.traced import GramFunction
 from jaxtree.trees.forest import Forest
 
@@ -27,8 +27,10 @@ def _subpaths(trees: Forest, max_length: int | None = None, mismatches: int = 0)
 KERNELS: dict[str, Callable[..., Features | Fragments]] = {
     "subpath": _subpaths,
     "subtree": subtree_features,
-    "subset_tree": lambda trees, leaves=False: Fragments(trees, whole_families=True, leaves=leaves),
-    "ordered_tree": lambda trees: Fragments(trees, whole_families=False),
+    "subset_tree": lambda trees, leaves=False: Fragments(
+        trees, whole_productions=True, leaves=leaves
+    ),
+    "ordered_tree": lambda trees: Fragments(trees, whole_productions=False),
 }
 
 

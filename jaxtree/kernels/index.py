@@ -19,8 +19,8 @@ from jaxtree.kernels.inputs import (
     float_type,
 )
 from jaxtree.kernels.product import BLOCK_ENTRIES, inner_products, slices
-from jaxtree.kernels.strings import WILDCARD, Paths
-from jaxtree.kernels.suffix_tree import SuffixTree
+from jaxtree.kernels.subpaths.strings import WILDCARD, Paths
+from jaxtree.kernels.subpaths.suffix_tree import SuffixTree
 from jaxtree.trees.forest import Forest, as_forest
 
 

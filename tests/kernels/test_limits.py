@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtree as jt
-from jaxtree.kernels import strings, suffix_array
+from jaxtree.kernels.subpaths import strings, suffix_array
 from tests.kernels.reference import FEATURES, forest, path, random_trees, sexpr
 
 

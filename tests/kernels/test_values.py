@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtree as jt
-from jaxtree.kernels import fragments, product
+from jaxtree.kernels import product
+from jaxtree.kernels.convolution import fragments
 from tests.kernels.reference import FEATURES, enumerated, forest, random_trees, sexpr
 
 VARIANTS = [

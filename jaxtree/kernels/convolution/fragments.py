@@ -10,24 +10,24 @@ from jaxtyping import Int
 from scipy.sparse import csr_array
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.kernels.features import PerTree, log_sums, rescaled
-from jaxtree.kernels.inputs import check_finite
-from jaxtree.kernels.matching import (
-    LOGS,
-    PLAIN,
-    Arithmetic,
+from jaxtree.kernels.convolution.matching import (
+    LOG,
+    REAL,
+    Semiring,
     Subtrees,
     Table,
     all_children,
     any_children,
 )
-from jaxtree.kernels.product import Gram, empty_gram
-from jaxtree.kernels.subtrees import (
-    Families,
+from jaxtree.kernels.convolution.subtrees import (
+    SiblingGroups,
     count_subtrees,
-    number_families,
+    number_productions,
     number_subtrees,
 )
+from jaxtree.kernels.features import PerTree, log_sums, rescaled
+from jaxtree.kernels.inputs import check_finite
+from jaxtree.kernels.product import Gram, empty_gram
 from jaxtree.packing.machine import CORES
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths, fold_below, number_pairs
@@ -40,7 +40,7 @@ TILE_PAIRS = 2**22
 MAX_PAIRS = 2**27
 """The most pairs of subtrees that two trees may have in matching groups."""
 
-LARGEST_PLAIN = 1e200
+LARGEST_REAL = 1e200
 
 
 class Shared(NamedTuple):
@@ -63,12 +63,12 @@ class Fragments:
     """The fragments of some trees.
 
     Attributes:
-        whole_families: Whether a fragment keeps all of a node's children or none.
-        leaves: Whether, with whole families, leaves with equal labels match as well.
+        whole_productions: Whether a fragment keeps all of a node's children or none.
+        leaves: Whether, with whole productions, leaves with equal labels match as well.
     """
 
     trees: Forest
-    whole_families: bool
+    whole_productions: bool
     leaves: bool = False
 
     def gram(self, decay: float, normalize: bool, rows: slice, columns: slice) -> Gram:
@@ -121,30 +121,30 @@ class Fragments:
             if self._is_too_big(x, y, shared.num_pairs(shared.within(x), shared.within(y))):
                 pending += np.array_split(chosen, 2)
                 continue
-            left, table, right = self._factors(shared, x, y, decay, LOGS)
+            left, table, right = self._factors(shared, x, y, decay, LOG)
             terms = table.data + np.log(right.sum(axis=0))[table.indices]
             by_subtree = log_sums(terms, table.indptr)
             logs[chosen] = log_sums(np.log(left.data) + by_subtree[left.indices], left.indptr)
         return logs
 
     def _shared(self, labels: np.ndarray) -> Shared:
-        parents, families = self.trees.parents, Families.of(self.trees.parents)
+        parents, siblings = self.trees.parents, SiblingGroups.of(self.trees.parents)
         numbers = number_subtrees(parents, labels, ordered=True)
         nodes = np.empty(numbers.max(initial=-1) + 1, np.intp)
         nodes[numbers] = np.arange(len(numbers))
-        arity, children = families.arity[nodes], families.children_of(nodes)
+        arity, children = siblings.arity[nodes], siblings.children_of(nodes)
         groups = labels[nodes].astype(np.intp)
-        if self.whole_families:
+        if self.whole_productions:
             is_complete = groups >= 0
             is_complete[np.repeat(np.arange(len(nodes)), arity)[labels[children] < 0]] = False
             is_complete &= (arity > 0) | self.leaves
-            productions = number_families(groups, arity, labels[children], arity < 0)
+            productions = number_productions(groups, arity, labels[children], arity < 0)
             groups = np.where(is_complete, productions, -1)
         depth = depths(parents)
         heights = (fold_below(np.maximum, parents, depth) - depth)[nodes]
-        made_of = Families(np.cumsum(arity) - arity, arity, numbers[children])
+        made_of = SiblingGroups(np.cumsum(arity) - arity, arity, numbers[children])
         counts = count_subtrees(self.trees, numbers, groups[numbers] >= 0)
-        subtrees = Subtrees(made_of, heights, groups, leaves_go_on=not self.whole_families)
+        subtrees = Subtrees(made_of, heights, groups, leaves_go_on=not self.whole_productions)
         return Shared(subtrees, counts, numbers[parents < 0])
 
     def _is_too_big(self, x: Trees, y: Trees, size: int) -> bool:
@@ -177,14 +177,14 @@ class Fragments:
                 pending += [(x, half) for half in np.array_split(y, 2)]
 
     def _factors(
-        self, shared: Shared, x: Trees, y: Trees, decay: float, using: Arithmetic
+        self, shared: Shared, x: Trees, y: Trees, decay: float, semiring: Semiring
     ) -> tuple[csr_array, csr_array, csr_array]:
         """Counts, D and counts: the kernel between `x` and `y` is `left @ table @ right.T`."""
-        table = Table(shared.subtrees, shared.within(x), shared.within(y), using)
-        step = all_children if self.whole_families else any_children
+        table = Table(shared.subtrees, shared.within(x), shared.within(y), semiring)
+        recursion = all_children if self.whole_productions else any_children
         return (
             shared.counts[x][:, table.xs],
-            table.filled(step, decay),
+            table.filled(recursion, decay),
             shared.counts[y][:, table.ys],
         )
 
@@ -192,11 +192,11 @@ class Fragments:
         self, shared: Shared, x: Trees, y: Trees, decay: float, logs: PerTree, may_use_logs: bool
     ) -> Gram:
         """The kernel between `x` and `y`, with each tree divided by the `exp` of its `logs`."""
-        left, table, right = self._factors(shared, x, y, decay, PLAIN)
+        left, table, right = self._factors(shared, x, y, decay, REAL)
         row_logs, column_logs = np.zeros(table.shape[0]), np.zeros(table.shape[1])
-        if may_use_logs and not table.data.max(initial=0) < LARGEST_PLAIN:
+        if may_use_logs and not table.data.max(initial=0) < LARGEST_REAL:
             # D(u, v) is at most the product of the norms of any two trees that hold u and v.
-            left, table, right = self._factors(shared, x, y, decay, LOGS)
+            left, table, right = self._factors(shared, x, y, decay, LOG)
             row_logs, column_logs = _least(left, logs[x]), _least(right, logs[y])
             table.data -= np.repeat(row_logs, np.diff(table.indptr)) + column_logs[table.indices]
             np.exp(table.data, out=table.data)

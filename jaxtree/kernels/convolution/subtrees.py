@@ -14,7 +14,7 @@ PerNode = Int[np.ndarray, " nodes"]
 PerItem = Int[np.ndarray, " items"]
 
 
-class Families(NamedTuple):
+class SiblingGroups(NamedTuple):
     """The children of node `u` are `children[first[u] : first[u] + arity[u]]`, in order."""
 
     first: PerNode
@@ -22,7 +22,7 @@ class Families(NamedTuple):
     children: Int[np.ndarray, " children"]
 
     @classmethod
-    def of(cls, parents: PerNode) -> "Families":
+    def of(cls, parents: PerNode) -> "SiblingGroups":
         arity = np.bincount(parents + 1, minlength=len(parents) + 1)
         children = np.argsort(parents, kind="stable")[arity[0] :]
         return cls(np.cumsum(arity[1:]) - arity[1:], arity[1:], children)
@@ -31,7 +31,7 @@ class Families(NamedTuple):
         return self.children[ranges(self.first[nodes], self.arity[nodes])]
 
 
-def number_families(
+def number_productions(
     labels: PerNode,
     arity: PerNode,
     children: Int[np.ndarray, " children"],
@@ -57,15 +57,15 @@ def number_subtrees(parents: PerNode, labels: PerNode, *, ordered: bool) -> PerN
     Round `k` takes the subtrees of `2**k` up to `2**(k + 1)` nodes. Such a node has at most one
     child in its own round, which is the round's next node in preorder, so its subtree is a list.
     """
-    families, rounds = Families.of(parents), np.frexp(subtree_sizes(parents))[1]
+    siblings, rounds = SiblingGroups.of(parents), np.frexp(subtree_sizes(parents))[1]
     numbers = np.full(len(parents), -1)
     for size_class in np.unique(rounds):
         nodes = np.flatnonzero(rounds == size_class)
-        arity, children = families.arity[nodes], numbers[families.children_of(nodes)]
+        arity, children = siblings.arity[nodes], numbers[siblings.children_of(nodes)]
         if not ordered:
             children = children[np.argsort(np.repeat(nodes, arity) << 32 | children + 1)]
         goes_on = np.append(parents[nodes[1:]] == nodes[:-1], False)
-        found = number_families(labels[nodes].astype(np.intp), arity, children, goes_on)
+        found = number_productions(labels[nodes].astype(np.intp), arity, children, goes_on)
         numbers[nodes] = numbers.max() + 1 + found
     return numbers
 

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.kernels import suffix_array
 from jaxtree.kernels.features import log_weights
 from jaxtree.kernels.inputs import Decay, traced_decay
+from jaxtree.kernels.subpaths import suffix_array
 
 
 def subpath_arrays(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.kernels import suffix_array
+from jaxtree.kernels.subpaths import suffix_array
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 

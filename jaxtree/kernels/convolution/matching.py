@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
+from jaxtree.kernels.convolution.subtrees import SiblingGroups
 from jaxtree.kernels.product import slices
-from jaxtree.kernels.subtrees import Families
 from jaxtree.trees.topology import ranges
 
 PerSubtree = Int[np.ndarray, " subtrees"]
@@ -23,7 +23,7 @@ CHUNK = 2**16
 """How many numbers one NumPy call works on: enough to pay for the call, few enough to cache."""
 
 
-class Arithmetic(NamedTuple):
+class Semiring(NamedTuple):
     """Plain numbers are quicker; their logs cannot overflow."""
 
     add: np.ufunc
@@ -33,8 +33,8 @@ class Arithmetic(NamedTuple):
     convert: Callable[[float], float]
 
 
-PLAIN = Arithmetic(np.add, np.multiply, 0.0, 1.0, float)
-LOGS = Arithmetic(np.logaddexp, np.add, -np.inf, 0.0, np.log)
+REAL = Semiring(np.add, np.multiply, 0.0, 1.0, float)
+LOG = Semiring(np.logaddexp, np.add, -np.inf, 0.0, np.log)
 
 
 class Subtrees(NamedTuple):
@@ -43,7 +43,7 @@ class Subtrees(NamedTuple):
     `leaves_go_on` tells whether a match between two leaves extends their parents' fragments.
     """
 
-    families: Families
+    siblings: SiblingGroups
     heights: PerSubtree
     groups: PerSubtree
     leaves_go_on: bool
@@ -55,10 +55,10 @@ class Table:
     It is stored as a sparse matrix is: each of `xs` has a row over the `ys` of its group.
     """
 
-    def __init__(self, subtrees: Subtrees, xs: np.ndarray, ys: np.ndarray, using: Arithmetic):
-        self.families, self.heights, groups, leaves_go_on = subtrees
-        self.using = using
-        self.xs = xs[np.lexsort((-self.families.arity[xs], self.heights[xs]))]
+    def __init__(self, subtrees: Subtrees, xs: np.ndarray, ys: np.ndarray, semiring: Semiring):
+        self.siblings, self.heights, groups, leaves_go_on = subtrees
+        self.semiring = semiring
+        self.xs = xs[np.lexsort((-self.siblings.arity[xs], self.heights[xs]))]
         self.ys = ys[np.argsort(groups[ys], kind="stable")]
         starts = np.searchsorted(groups[self.ys], groups[self.xs])
         self.lengths = np.searchsorted(groups[self.ys], groups[self.xs], "right") - starts
@@ -66,17 +66,17 @@ class Table:
         self.columns = ranges(starts, self.lengths)
 
         # Entry 0 holds the zero that every pair outside the table reads.
-        self.values = np.full(len(self.columns) + 1, using.zero)
+        self.values = np.full(len(self.columns) + 1, semiring.zero)
         row, column = np.zeros_like(groups), np.zeros_like(groups)
         row[self.xs], column[self.ys] = self.offsets[:-1] + 1 - starts, np.arange(len(ys))
-        children = self.families.children
+        children = self.siblings.children
         self.child_row, self.child_column = row[children], np.append(column[children], 0)
         # Two different markers keep the children that match nothing apart, even from themselves.
-        is_inert = (groups < 0) | ((self.families.arity == 0) & (not leaves_go_on))
+        is_inert = (groups < 0) | ((self.siblings.arity == 0) & (not leaves_go_on))
         self.child_row_group = np.where(is_inert, -2, groups)[children]
         self.child_column_group = np.append(groups[children], -1)
 
-    def filled(self, step: "Step", decay: float) -> csr_array:
+    def filled(self, recursion: "Recursion", decay: float) -> csr_array:
         """D as a matrix, with rows in the order of `self.xs` and columns in that of `self.ys`."""
         levels = np.flatnonzero(np.diff(self.heights[self.xs], prepend=-1))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -85,13 +85,13 @@ class Table:
                 u = np.repeat(self.xs[first:stop], self.lengths[first:stop])
                 v, values = self.ys[self.columns[pairs]], self.values[1:][pairs]
                 for chunk in slices(len(u), 4 * CHUNK):
-                    below = step(self, u[chunk], v[chunk])
-                    values[chunk] = self.using.multiply(below, self.using.convert(decay))
+                    below = recursion(self, u[chunk], v[chunk])
+                    values[chunk] = self.semiring.multiply(below, self.semiring.convert(decay))
         shape = len(self.xs), len(self.ys)
         return csr_array((self.values[1:], self.columns, self.offsets), shape)
 
     def reader(self, right: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Reads D between children, given as positions in `families.children`; -1 is no child.
+        """Reads D between children, given as positions in `siblings.children`; -1 is no child.
 
         The left children may be fewer than the last axis of the right ones, and meet its start.
         """
@@ -105,28 +105,28 @@ class Table:
         return read
 
 
-Step = Callable[[Table, PerPair, PerPair], Weights]
+Recursion = Callable[[Table, PerPair, PerPair], Weights]
 """D over the decay, for pairs whose children are done. Those with more left children come first."""
 
 
 def all_children(table: Table, u: PerPair, v: PerPair) -> Weights:
     """Each child ends the fragment, or goes on with one that it shares with its counterpart."""
-    (first, arity, _), using = table.families, table.using
-    weights = np.full(len(u), using.one)
+    (first, arity, _), semiring = table.siblings, table.semiring
+    weights = np.full(len(u), semiring.one)
     if not arity[u[0]]:
         return weights
     for pairs in slices(len(u), CHUNK // arity[u[0]] + 1):
         counts = arity[u[pairs]]
         shared = table.reader(ranges(first[v[pairs]], counts))(ranges(first[u[pairs]], counts))
-        choices = using.add(shared, using.one)
-        weights[pairs] = using.multiply.reduceat(choices, np.cumsum(counts) - counts)
+        choices = semiring.add(shared, semiring.one)
+        weights[pairs] = semiring.multiply.reduceat(choices, np.cumsum(counts) - counts)
     return weights
 
 
 def any_children(table: Table, u: PerPair, v: PerPair) -> Weights:
     """The sum over all ways to pair off some of the children, in order."""
-    arity = table.families.arity
-    weights = np.full(len(u), table.using.one)
+    arity = table.siblings.arity
+    weights = np.full(len(u), table.semiring.one)
     # Pairs whose right nodes have about as many children run side by side.
     bands = np.frexp(arity[v])[1]
     for band in np.flatnonzero(np.bincount(bands)[1:]) + 1:
@@ -142,18 +142,18 @@ def _align(table: Table, u: PerPair, v: PerPair) -> Weights:
 
     This form of the recurrence has no subtraction, so it loses no digits and works in logs.
     """
-    (first, arity, _), using = table.families, table.using
+    (first, arity, _), semiring = table.siblings, table.semiring
     places = np.arange(arity[v].max())[:, None]
     read = table.reader(np.where(places < arity[v], first[v] + places, -1))
-    sums = np.full((len(places) + 1, len(u)), using.one)
+    sums = np.full((len(places) + 1, len(u)), semiring.one)
     left, counts = first[u], arity[u]
     for i, active in enumerate(np.searchsorted(-counts, -np.arange(counts[0]))):
         terms = read(left[:active] + i)
-        using.multiply(terms, sums[:-1, :active], out=terms)
+        semiring.multiply(terms, sums[:-1, :active], out=terms)
         if active < 256:
-            using.add.accumulate(terms, out=terms)
+            semiring.add.accumulate(terms, out=terms)
         else:  # `accumulate` walks down one column at a time, which is slow for many short ones.
             for above, row in pairwise(terms):
-                using.add(above, row, out=row)
-        using.add(sums[1:, :active], terms, out=sums[1:, :active])
+                semiring.add(above, row, out=row)
+        semiring.add(sums[1:, :active], terms, out=sums[1:, :active])
     return sums[-1]

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.kernels import suffix_array
 from jaxtree.kernels.features import Features
-from jaxtree.kernels.strings import Paths, PerNode, Strings, compact_labels
+from jaxtree.kernels.subpaths import suffix_array
+from jaxtree.kernels.subpaths.strings import Paths, PerNode, Strings, compact_labels
 from jaxtree.trees.forest import Forest
 
 MAX_COUNTS = 2**28

@@ -1,0 +1,1 @@
+"""Convolution kernels, which sum a recursion over pairs of subtrees."""
