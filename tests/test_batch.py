@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxtree as jt
-from jaxtree.packing import machine
-from jaxtree.packing import sibling_groups as chains
+from jaxtree.packing import machine, sibling_groups
 from tests.reference import path, plain_log_prob, random_forest, random_model, star
 
 RNG = np.random.default_rng(0)
@@ -71,7 +70,9 @@ def test_equal_subtrees_are_computed_once():
 def test_a_hash_collision_changes_nothing(monkeypatch):
     model, trees = random_model(jt.PSTMM, 3), MIXED[:100]
     expected = model.log_prob(trees)
-    monkeypatch.setattr(chains, "_hashes", lambda found, _: found.length * 2 + found.is_root)
+    monkeypatch.setattr(
+        sibling_groups, "_hashes", lambda found, _: found.length * 2 + found.is_root
+    )
     assert_allclose(model.log_prob(trees), expected, rtol=2e-6)
 
 

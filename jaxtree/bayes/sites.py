@@ -13,7 +13,7 @@ from jaxtree.bayes.sticks import StickLogits, Support, to_log_table, to_logits
 from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.priors import Prior, by_table, checked_concentration
 from jaxtree.fitting.problem import table_shapes
-from jaxtree.inference.blocks import is_traced
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Query, Trees
 from jaxtree.models.tables import log_tables

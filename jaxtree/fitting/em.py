@@ -12,7 +12,7 @@ from jaxtree.fitting.ascent import Run, Stopping, Update, ascend, best_run
 from jaxtree.fitting.priors import Prior
 from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
 from jaxtree.fitting.progress import Progress
-from jaxtree.inference.arithmetic import Scaled
+from jaxtree.inference.logspace import log_floor
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees
 from jaxtree.results import Fitted
@@ -106,7 +106,7 @@ def em_step(problem: Problem, shift: int = -1) -> Update:
     """One step of EM, with the prior plus `shift` as pseudo-counts."""
     pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
     # The floor on transitions sends this little even to a state that cannot be reached.
-    unused = 100 * np.exp(Scaled.log_floor(jnp.result_type(float))) * problem.size
+    unused = 100 * np.exp(log_floor(jnp.result_type(float))) * problem.size
 
     def update(masses: Arrays) -> tuple[float, Arrays]:
         tables = {name: normalised(masses[name]) for name in pseudo_counts}

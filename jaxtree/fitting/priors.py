@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.inference.blocks import is_traced
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.tables import LABEL_AXES, Axes, as_table
 
 Prior = Any

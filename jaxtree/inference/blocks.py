@@ -13,21 +13,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxtree.inference.arithmetic import VECTOR, Arithmetic
 from jaxtree.inference.memory_maps import make_room_to_compile
 from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.semirings import VECTOR, Semiring
 from jaxtree.inference.slots import read
+from jaxtree.inference.tracing import is_traced
 from jaxtree.packing.machine import CORES, machine
 from jaxtree.packing.schedule import Block, Schedule
 
 Result = TypeVar("Result")
 Share = Int[Array, "2"]
 """The first block of a worker's share, and the one after its last."""
-
-
-def is_traced(*values: Any) -> bool:
-    """Whether any array in these pytrees is being traced by `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def fold_blocks(
@@ -44,15 +40,15 @@ def fold_blocks(
 
 def over_blocks(
     task: Callable[..., Result],
-    arithmetic: Arithmetic,
+    semiring: Semiring,
     potentials: Potentials,
     schedule: Schedule,
     *arguments: Any,
 ) -> Result:
-    """Sum `task(arithmetic, potentials, schedule, share, *arguments)` over shares of the blocks."""
+    """Sum `task(semiring, potentials, schedule, share, *arguments)` over shares of the blocks."""
     if is_traced(potentials, schedule, arguments):
         everything = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
-        return task(arithmetic, potentials, schedule, everything, *arguments)
+        return task(semiring, potentials, schedule, everything, *arguments)
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
     compiled = _compiled(task, schedule.layout.lanes > VECTOR)
     workers = max(min(num_blocks, machine().threads), 1)
@@ -60,7 +56,7 @@ def over_blocks(
     def work(worker: int) -> Result:
         share = np.int32([worker, worker + 1]) * num_blocks // workers  # type: ignore[arg-type]
         with jax.enable_x64(x64):
-            result = compiled(arithmetic, potentials, schedule, share, *arguments)
+            result = compiled(semiring, potentials, schedule, share, *arguments)
         # JAX runs one call at a time for each thread that waits on it.
         return jax.block_until_ready(result) if workers > 1 else result
 

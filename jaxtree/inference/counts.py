@@ -1,10 +1,9 @@
-"""The expected counts of one block: the reverse-mode derivative of the way up.
+"""The expected counts of one block: the downward pass as the gradient of the upward pass.
 
-A derivative with respect to a log table is a posterior mass. Each tree's weight is poured in at its
-root and divided on the way down, and a shared chain adds up what its uses send it.
+A derivative by a log table is a posterior probability. Each tree's weight enters at its root and is
+divided among the states on the way down. A shared sibling group adds up what its uses send it.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,31 +11,25 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxtree.inference.arithmetic import (
-    Logs,
-    Parts,
-    Product,
-    reciprocal,
-    shares,
-    sum_first,
-)
+from jaxtree.inference.logspace import reciprocal, shares
 from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.semirings import Product, sum_first
 from jaxtree.inference.slots import gather, read, scatter_add, slots_at
-from jaxtree.inference.sweep import Frame, Step, Sweep, Tape
+from jaxtree.inference.sweep import Frame, StepIndex, Sweep, Tape
 from jaxtree.packing.schedule import Block
 
 
-class _Flow(NamedTuple):
+class _Downward(NamedTuple):
     counts: Potentials
-    on_chains: Float[Array, "slots states"]
-    """The mass that each chain has received, by the parent's state."""
-    recent: Parts
-    """The derivative for the matrix within this stretch: one long sum would drift in float32."""
+    from_parent: Float[Array, "slots states"]
+    """The posterior of the parent's state, at the slot of each first child."""
+    recent: Array
+    """The gradient for the matrix within this stretch: one long sum would drift in float32."""
     posterior: Float[Array, "states lanes"]
-    """That of the step just visited, yet to be poured. Carrying it keeps XLA from fusing its sum
+    """That of the step just visited, yet to be recorded. Carrying it keeps XLA from fusing its sum
     with its transposition, which could not use vectors."""
-    to_younger: tuple[Array, Array]
-    """A derivative and a factor: what the step just visited passes to the younger siblings."""
+    to_right: tuple[Array, Array]
+    """A gradient and a factor: what the step just visited passes to the right siblings."""
 
 
 def add_counts(
@@ -48,84 +41,111 @@ def add_counts(
 ) -> Potentials:
     """Add a block's counts. With `tree_of_code`, `counts.matrix` has a leading axis of trees.
 
-    `counts.evidence` may hold several copies of the table, end to end, to be summed afterwards.
+    `counts.evidence` and `counts.edges` may hold several copies of their tables, end to end, which
+    the steps use in turn and the caller sums.
     """
-    arithmetic, lanes, states = sweep.arithmetic, sweep.lanes, sweep.states
-    codes = len(sweep.potentials.evidence)
-    pull_back = partial(arithmetic.pull_back, sweep.operand, sweep.operand.swapaxes(1, 2))
+    semiring, lanes, states = sweep.semiring, sweep.lanes, sweep.states
+    category, codes = sweep.potentials.category, len(sweep.potentials.evidence)
+    operand = sweep.operand_at(jnp.int32(0))
+    transposed, table = operand.swapaxes(1, 2), sweep.matrix.shape[-3:]
 
-    def pour(flow: _Flow, slots: Block, turn: Array, posterior: Array) -> _Flow:
-        row = slots.code + turn % (len(counts.evidence) // codes) * codes
-        evidence = scatter_add(flow.counts.evidence, row, posterior)
-        on_chains = scatter_add(flow.on_chains, slots.children, posterior)
-        return flow._replace(counts=flow.counts._replace(evidence=evidence), on_chains=on_chains)
+    def add_rows(copies: Array, slots: Block, turn: Array, values: Array) -> Array:
+        return scatter_add(copies, slots.code + turn % (len(copies) // codes) * codes, values)
 
-    def pour_last(flow: _Flow, step: Step) -> _Flow:
-        return pour(flow, slots_at(sweep.block, step), step, flow.posterior.T)
+    def record(state: _Downward, slots: Block, turn: Array, posterior: Array) -> _Downward:
+        evidence = add_rows(state.counts.evidence, slots, turn, posterior)
+        return state._replace(
+            counts=state.counts._replace(evidence=evidence),
+            from_parent=scatter_add(state.from_parent, slots.children, posterior),
+        )
 
-    def at_roots(slots: Block, joint: Array, common: Array, flow: _Flow) -> _Flow:
+    def record_last(state: _Downward, step: StepIndex) -> _Downward:
+        return record(state, slots_at(sweep.block, step), step, state.posterior.T)
+
+    def at_roots(slots: Block, joint: Array, common: Array, state: _Downward) -> _Downward:
         weight = jnp.where(slots.tree < 0, 0, gather(weights, jnp.maximum(slots.tree, 0)))
         posterior = weight[:, None] * shares(joint, axis=1)
-        flow = pour(flow, slots, jnp.asarray(slots.tree)[0] // lanes, posterior)
-        return flow._replace(counts=flow.counts._replace(root=flow.counts.root + posterior.sum(0)))
+        state = record(state, slots, jnp.asarray(slots.tree)[0] // lanes, posterior)
+        root = state.counts.root + posterior.sum(0)
+        return state._replace(counts=state.counts._replace(root=root))
 
     def keep(frame: Frame) -> tuple:
-        factors = (frame.summed, frame.younger) if sweep.is_factored else (frame.own[None], None)
+        factors = (frame.summed, frame.right) if sweep.is_factored else (frame.own, None)
         return *factors, frame.message, reciprocal(frame.product[:, sweep.siblings :])
 
-    def retreat(step: Step, kept: tuple, flow: _Flow) -> _Flow:
-        (factor, younger, message, inverse), slots = kept, slots_at(sweep.block, step)
-        flow = pour_last(flow, step + 1)
-        slope = on_product = sweep.unfused(step, lambda: _slope(sweep, flow, inverse, step))
-        if sweep.is_factored:
-            slope = arithmetic.chain_rule(slope, younger).reshape(1, -1, lanes)
-        on_matrix, on_message = pull_back(message, slope)
+    def through_matrix(
+        state: _Downward, step: StepIndex, message: Array, gradient: Array
+    ) -> tuple[_Downward, Array]:
+        if category is None and tree_of_code is None:
+            on_matrix, on_message = semiring.pull_back(operand, transposed, message, gradient)
+            return state._replace(recent=state.recent + on_matrix), on_message
+        terms, on_message = semiring.pull_back_each(sweep.operand_at(step), message, gradient)
+        terms, code = jnp.moveaxis(terms.reshape(*table, lanes), 3, 0), read(sweep.block.code, step)
+        index = tuple(gather(of, code) for of in (tree_of_code, category) if of is not None)
         if tree_of_code is None:
-            flow = flow._replace(recent=flow.recent + on_matrix)
-        else:
-            terms = Logs.spread(sweep.operand, message, slope).reshape(*sweep.matrix.shape, lanes)
-            terms = jnp.moveaxis(terms, 3, 0)
-            each = scatter_add(flow.counts.matrix, gather(tree_of_code, slots.code), terms)
-            flow = flow._replace(counts=flow.counts._replace(matrix=each))
-        posterior = sum_first(arithmetic.chain_rule(on_message, message))
-        to_younger = on_product if sweep.is_factored else on_message, factor
-        return flow._replace(to_younger=to_younger, posterior=posterior)
+            return state._replace(recent=scatter_add(state.recent, index, terms)), on_message
+        each = scatter_add(state.counts.matrix, index, terms)
+        return state._replace(counts=state.counts._replace(matrix=each)), on_message
 
-    def settle(flow: _Flow) -> _Flow:
+    def retreat(step: StepIndex, kept: tuple, state: _Downward) -> _Downward:
+        factor, right, message, inverse = kept
+        state = record_last(state, step + 1)
+        gradient = on_product = sweep.unfused(
+            step, lambda: _product_gradient(sweep, state, inverse, step)
+        )
+        if sweep.is_factored:
+            gradient = semiring.chain_rule(gradient, right).reshape(1, -1, lanes)
+        state, on_message = through_matrix(state, step, message, gradient)
+        with_parent = semiring.chain_rule(on_message, message)
+        if state.counts.edges is not None:
+            flat = sweep.unfused(step, with_parent.ravel)
+            rows = flat.reshape(-1, lanes).T.reshape(lanes, states, states)
+            edges = add_rows(state.counts.edges, slots_at(sweep.block, step), step, rows)
+            state = state._replace(counts=state.counts._replace(edges=edges))
+        to_right = on_product if sweep.is_factored else on_message, factor
+        return state._replace(to_right=to_right, posterior=sum_first(with_parent))
+
+    def add_recent(state: _Downward) -> _Downward:
         if tree_of_code is not None:
-            return flow
-        unfloored = arithmetic.from_log(sweep.potentials.matrix)
-        recent = flow.recent.sum(3).reshape(unfloored.shape)
-        matrix = flow.counts.matrix + arithmetic.chain_rule(recent, unfloored)
-        return flow._replace(counts=flow.counts._replace(matrix=matrix), recent=start.recent)
+            return state
+        unfloored = semiring.from_log(sweep.potentials.matrix)
+        recent = state.recent.sum(3) if category is None else state.recent
+        matrix = state.counts.matrix + semiring.chain_rule(
+            recent.reshape(unfloored.shape), unfloored
+        )
+        return state._replace(counts=state.counts._replace(matrix=matrix), recent=start.recent)
 
-    groups, rows, _ = sweep.operand.shape
-    message, slope = sweep.zeros(groups, states, lanes), sweep.zeros(groups, rows, lanes)
+    groups, rows = operand.shape[:2]
+    message, gradient = sweep.zeros(groups, states, lanes), sweep.zeros(groups, rows, lanes)
     product = sweep.zeros(sweep.parents, sweep.rows, lanes)
-    start = _Flow(
+    own = message[:1] if counts.edges is None else message
+    recent = sweep.matrix
+    if category is None:
+        recent = jax.eval_shape(semiring.pull_back, operand, transposed, message, gradient)[0]
+    start = _Downward(
         counts,
-        on_chains=sweep.zeros(sweep.steps * lanes, states),
-        recent=sweep.zeros(*jax.eval_shape(pull_back, message, slope)[0].shape),
+        from_parent=sweep.zeros(sweep.steps * lanes, states),
+        recent=sweep.zeros(*recent.shape),
         posterior=sweep.zeros(states, lanes),
-        to_younger=(product, product) if sweep.is_factored else (message, message[:1]),
+        to_right=(product, product) if sweep.is_factored else (message, own),
     )
-    flow = sweep.down(tape, keep, retreat, sweep.over_roots(tape, at_roots, start), settle)
-    return pour_last(flow, jnp.int32(1)).counts
+    state = sweep.downward(tape, keep, retreat, sweep.over_roots(tape, at_roots, start), add_recent)
+    return record_last(state, jnp.int32(1)).counts
 
 
-def _slope(sweep: Sweep, flow: _Flow, inverse: Product, step: Step) -> Product:
-    """The derivative for a step's product: through the elder sibling, or else the parent."""
-    chain_rule, siblings = sweep.arithmetic.chain_rule, sweep.siblings
-    from_elder = jnp.where(read(sweep.block.has_younger, step + 1), chain_rule(*flow.to_younger), 0)
-    if sweep.is_factored:
-        from_elder = from_elder.sum(1, keepdims=True)
+def _product_gradient(sweep: Sweep, state: _Downward, inverse: Product, step: StepIndex) -> Product:
+    """The gradient for a step's product: from the left sibling, or else from the parent."""
+    chain_rule, siblings = sweep.semiring.chain_rule, sweep.siblings
+    from_left = jnp.where(read(sweep.block.has_right, step + 1), chain_rule(*state.to_right), 0)
+    if siblings == 1:
+        from_left = from_left.sum(1, keepdims=True)
     # Read after the scatter: reading first would make XLA copy the whole buffer.
-    on_step = lax.dynamic_slice_in_dim(flow.on_chains, step * sweep.lanes, sweep.lanes)
+    on_step = lax.dynamic_slice_in_dim(state.from_parent, step * sweep.lanes, sweep.lanes)
     from_parent = on_step.T.reshape(sweep.parents, -1, sweep.lanes)
     if sweep.parents == 1:
-        parts = chain_rule(from_elder, inverse[:, :1]), chain_rule(from_parent, inverse)
+        parts = chain_rule(from_left, inverse[:, :1]), chain_rule(from_parent, inverse)
         return jnp.concatenate(parts, axis=1)
-    # Padding with the eldest child's row is faster than concatenating.
+    # Padding with the first child's row is faster than concatenating.
     is_sibling_row = jnp.arange(sweep.rows)[None, :, None] < siblings
-    padded = jnp.pad(from_elder, ((0, 0), (0, 1), (0, 0)))
+    padded = jnp.pad(from_left, ((0, 0), (0, 1), (0, 0)))
     return chain_rule(jnp.where(is_sibling_row, padded, from_parent), inverse)

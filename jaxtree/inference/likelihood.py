@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxtree.inference.arithmetic import Arithmetic, Logs, sum_first
-from jaxtree.inference.blocks import Share, fold_blocks, is_traced
-from jaxtree.inference.choice import PerTree, run, score_blocks
+from jaxtree.inference.blocks import Share, fold_blocks
 from jaxtree.inference.counts import add_counts
 from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.semirings import Logs, Semiring, sum_first
 from jaxtree.inference.sweep import Sweep
+from jaxtree.inference.tracing import is_traced
+from jaxtree.inference.underflow import PerTree, run, score_blocks
 from jaxtree.packing.schedule import Block, Schedule
 
 
@@ -36,7 +37,7 @@ def count_each_tree(
 
 
 def _count_blocks(
-    arithmetic: Arithmetic,
+    semiring: Semiring,
     potentials: Potentials,
     schedule: Schedule,
     share: Share,
@@ -47,20 +48,26 @@ def _count_blocks(
     pooled = zeros.at[schedule.twin].add(weights.astype(zeros.dtype))
 
     def visit(block: Block, result: tuple[PerTree, Potentials]) -> tuple[PerTree, Potentials]:
-        sweep = Sweep(arithmetic, potentials, block)
-        tape = sweep.up()
+        sweep = Sweep(semiring, potentials, block)
+        tape = sweep.upward()
         counts = add_counts(sweep, tape, pooled, result[1], tree_index)
         return sweep.enter_scores(tape, result[0]), counts
 
-    # Steps take turns among copies of the evidence counts: one long sum would drift in float32.
+    # Steps take turns among copies of the counts by code: one long sum would drift in float32.
     codes, states = potentials.evidence.shape
     copies = min(max(jnp.size(schedule.blocks.code) // (8 * codes), 1), 512)
     each = () if tree_index is None else zeros.shape
-    shapes = (states,), (*each, *potentials.matrix.shape), (copies * codes, states)
+    shapes = [(states,), (*each, *potentials.untied().matrix.shape), (copies * codes, states)]
+    if potentials.edges is not None:
+        shapes.append((copies * codes, states, states))
     empty = Potentials(*(jnp.zeros(shape, zeros.dtype) for shape in shapes))
     scores, counts = fold_blocks(visit, schedule, share, (zeros, empty))
-    evidence = sum_first(counts.evidence.reshape(copies, codes, states))
-    return scores[schedule.twin], counts._replace(evidence=evidence)
+    evidence, edges = jax.tree.map(
+        lambda rows: sum_first(rows.reshape(copies, codes, *rows.shape[1:])),
+        (counts.evidence, counts.edges),
+    )
+    matrix = potentials.tie(counts.matrix)
+    return scores[schedule.twin], Potentials(counts.root, matrix, evidence, edges)
 
 
 @jax.custom_vjp
@@ -85,10 +92,10 @@ def _count_backward(
 ) -> tuple[Potentials, None, PerTree]:
     # A Hessian is symmetric, so its transpose is the forward derivative, which stores nothing.
     potentials, schedule, weights = inputs
-    on_scores, on_counts = cotangents
+    (on_scores, on_counts), category = cotangents, potentials.category
     _, (on_weights, on_potentials) = jax.jvp(
-        lambda potentials, weights: _count.fun(potentials, schedule, weights),
-        (potentials, weights),
+        lambda tables, weights: _count.fun(tables._replace(category=category), schedule, weights),
+        (potentials._replace(category=None), weights),
         (on_counts, on_scores),
     )
     return on_potentials, None, on_weights

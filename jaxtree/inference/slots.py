@@ -22,7 +22,7 @@ def gather(rows: Array, index: Int[ArrayLike, " lanes"]) -> Array:
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def scatter_add(rows: Array, index: Int[ArrayLike, " lanes"], values: Array) -> Array:
+def scatter_add(rows: Array, index: ArrayLike | tuple[Array, ...], values: Array) -> Array:
     return rows.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 

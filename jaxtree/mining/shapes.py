@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.formats.reading import parse
-from jaxtree.packing.sibling_groups import find_chains
+from jaxtree.packing.sibling_groups import find_sibling_groups
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import ranges
 
@@ -27,10 +27,10 @@ def shapes() -> Forest:
 
 def placements(shapes: Forest, trees: Forest) -> Iterator[Int[np.ndarray, "placements size"]]:
     """For each shape, every way to lay it on the trees: a node for each of its nodes."""
-    chains, nodes = find_chains(trees.parents), np.arange(trees.num_nodes)
+    groups, nodes = find_sibling_groups(trees.parents), np.arange(trees.num_nodes)
     position, below = np.empty_like(nodes), np.empty_like(nodes)
-    position[chains.members], below[chains.members] = nodes, chains.below
-    start, length = np.append(chains.start, 0)[below], np.append(chains.length, 0)[below]
+    position[groups.members], below[groups.members] = nodes, groups.below
+    start, length = np.append(groups.start, 0)[below], np.append(groups.length, 0)[below]
     for shape in shapes:
         found = nodes[:, None]
         for node, parent in enumerate(shape.parents[1:], 1):
@@ -41,5 +41,5 @@ def placements(shapes: Forest, trees: Forest) -> Iterator[Int[np.ndarray, "place
                 found, new = np.repeat(found, ways, axis=0), ranges(start[above], ways)
             else:
                 new = position[found[:, siblings[siblings < node][-1]]] + 1
-            found = np.column_stack([found, chains.members[new]])
+            found = np.column_stack([found, groups.members[new]])
         yield found

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference import likelihood
-from jaxtree.inference.arithmetic import log_sum, safe_log, shares
-from jaxtree.inference.blocks import is_traced
-from jaxtree.inference.cavity import cavity
 from jaxtree.inference.decoding import decode
+from jaxtree.inference.leave_one_out import leave_one_out
+from jaxtree.inference.logspace import log_sum, safe_log, shares
 from jaxtree.inference.potentials import Potentials, stack
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.arrays import look_up, quantile, uniform
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.tables import Tables
@@ -85,7 +85,9 @@ class HiddenStates(Family):
         return _emit(log.emission, states, uniform(for_labels, batch))
 
     def conditionals(self, log: Tables, batch: Batch, own: bool) -> Float[Array, "nodes labels"]:
-        states = cavity(self._potentials(log, batch.labels, None), batch.unshared, batch.parents)
+        states = leave_one_out(
+            self._potentials(log, batch.labels, None), batch.unshared, batch.parents
+        )
         return _predict(log.emission, states, batch.labels if own else None)
 
     def _steps(self, log: Tables) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.inference.arithmetic import log_sum, shares
+from jaxtree.inference.logspace import log_sum, shares
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.model import Model
 from jaxtree.models.query import Trees

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.inference.blocks import is_traced
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.arrays import sum_by_tree
 from jaxtree.models.families import Family, PerNode, PerState, PerTree
 from jaxtree.models.hidden import HiddenStates

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.inference.blocks import is_traced
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.families import Function, PerState, PerTree
 from jaxtree.models.tables import as_table
 from jaxtree.packing.batch import Batch, Room, pack_arrays

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.inference.arithmetic import log_sum
 from jaxtree.inference.decoding import hand_down
+from jaxtree.inference.logspace import log_sum
 from jaxtree.models.arrays import look_up, quantile, sum_by_tree, uniform
 from jaxtree.models.families import Family, PerNode, PerState, PerTree, method
 from jaxtree.models.model import Model

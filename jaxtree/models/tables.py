@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.inference.arithmetic import safe_log
+from jaxtree.inference.logspace import safe_log
 
 STATE_AXES = ("state", "parent", "elder")
 LABEL_AXES = ("label", "parent_label")

@@ -12,7 +12,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.packing.columns import Column, Text, pack_column, unpack_column
 from jaxtree.packing.kinds import Kinds, find_kinds
 from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up
-from jaxtree.packing.sibling_groups import find_chains
+from jaxtree.packing.sibling_groups import find_sibling_groups
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
@@ -129,7 +129,7 @@ def pack_arrays(
     """
     own = as_forest(trees).vocabulary
     names = own if vocabulary is None else Vocabulary(vocabulary)
-    labels, chains = trees.codes_in(names), find_chains(trees.parents)
+    labels, chains = trees.codes_in(names), find_sibling_groups(trees.parents)
     room = room or Room.usual(trees.num_nodes, len(trees))
     elders = np.empty(trees.num_nodes, np.int32)
     elders[chains.members[1:]] = chains.members[:-1]

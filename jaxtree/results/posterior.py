@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import logsumexp
 
 from jaxtree.errors import check_fraction
-from jaxtree.inference.blocks import is_traced
+from jaxtree.inference.tracing import is_traced
 from jaxtree.models.model import Model, log_prob_and_odds
 from jaxtree.models.query import Query, Trees, streams
 from jaxtree.models.tables import LABEL_AXES, Tables, log_tables

@@ -61,7 +61,7 @@ def read_shard(folder: Path, index: Index, number: int) -> Batch:
     with read_archive(_shard_path(folder, number), "shard") as (header, arrays):
         if header["hash"] != index.hashes[number]:
             raise JaxtreeError("this shard belongs to another corpus, or to another place in it")
-        blocks = Block._make(arrays[name] for name in Block._fields)
+        blocks = Block._make(arrays.get(name, arrays.get("has_younger")) for name in Block._fields)
         schedule = Schedule._make([blocks, np.int32(header["blocks"]), arrays["twin"]])
         parents, num_trees = arrays["parents"], len(arrays["twin"])
         tree_index = np.minimum(np.cumsum(parents < 0, dtype=np.int32) - 1, num_trees - 1)
@@ -94,7 +94,7 @@ def _check_ranges(batch: Batch) -> None:
         (used, (), 0, room),
         (blocks.code, grid, 0, labels),
         (blocks.children, grid, 0, steps * lanes - 1),
-        (blocks.has_younger, grid, 0, 1),
+        (blocks.has_right, grid, 0, 1),
         (blocks.tree, grid, -1, len(twin) - 1),
         (blocks.first_root_step, (room,), 1, steps),
         (blocks.end_step, (room,), 1, steps),

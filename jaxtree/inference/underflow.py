@@ -1,6 +1,6 @@
-"""Choosing the arithmetic: the fast one wherever it is provably exact.
+"""The underflow guard: the scaled semiring wherever it is provably exact, and else logarithms.
 
-The scaled arithmetic raises tiny transitions to a floor. A tree's likelihood is a polynomial, with
+The scaled semiring raises tiny transitions to a floor. A tree's likelihood is a polynomial, with
 no negative coefficient, in how far they are raised. So if a floor that is K times as high does not
 double the likelihood, the first floor added at most 1/K of it, and moved no posterior by more.
 """
@@ -17,32 +17,34 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
-from jaxtree.inference.arithmetic import Arithmetic, Scaled
-from jaxtree.inference.blocks import Result, Share, fold_blocks, is_traced, over_blocks
+from jaxtree.inference.blocks import Result, Share, fold_blocks, over_blocks
+from jaxtree.inference.logspace import log_floor
 from jaxtree.inference.potentials import Potentials
+from jaxtree.inference.semirings import Scaled, Semiring
 from jaxtree.inference.sweep import Sweep
+from jaxtree.inference.tracing import is_traced
 from jaxtree.packing.schedule import Block, Schedule
 
 PerTree = Float[Array, " trees"]
 
 
 def score_blocks(
-    arithmetic: Arithmetic, potentials: Potentials, schedule: Schedule, share: Share
+    semiring: Semiring, potentials: Potentials, schedule: Schedule, share: Share
 ) -> PerTree:
     """The task that scores trees."""
 
     def visit(block: Block, scores: PerTree) -> PerTree:
-        sweep = Sweep(arithmetic, potentials, block)
-        return sweep.enter_scores(sweep.up(only_up=True), scores)
+        sweep = Sweep(semiring, potentials, block)
+        return sweep.enter_scores(sweep.upward(for_scores_only=True), scores)
 
     start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
     return fold_blocks(visit, schedule, share, start)[schedule.twin]
 
 
 def run(
-    task: Callable[..., Result], safe: Arithmetic, *operands: Any, allow_scaled: bool = True
+    task: Callable[..., Result], safe: Semiring, *operands: Any, allow_scaled: bool = True
 ) -> Result:
-    """`over_blocks`, in the scaled arithmetic if that is exact and else in the `safe` one.
+    """`over_blocks`, in the scaled semiring if that is exact and else in the `safe` one.
 
     With `allow_scaled`, the first array of the task's result must be the trees' scores.
     """
@@ -52,7 +54,7 @@ def run(
 
 def _choose(
     task: Callable,
-    safe: Arithmetic,
+    safe: Semiring,
     allow_scaled: bool,
     potentials: Potentials,
     schedule: Schedule,
@@ -66,7 +68,7 @@ def _choose(
     library: Any = jnp if is_traced(potentials) else np
     branch: Any = lax.cond if is_traced(potentials) else lambda go, yes, no: yes() if go else no()
     matrix = library.asarray(potentials.matrix)
-    floor, tolerance = Scaled.log_floor(matrix.dtype), 8 * float(jnp.finfo(matrix.dtype).eps)
+    floor, tolerance = log_floor(matrix.dtype), 8 * float(jnp.finfo(matrix.dtype).eps)
     result = over_blocks(task, Scaled, potentials, schedule, *arguments)
 
     def floor_is_harmless() -> Any:
@@ -80,11 +82,11 @@ def _choose(
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _in_trace(task: Callable, safe: Arithmetic, allow_scaled: bool, *operands: Any) -> Any:
+def _in_trace(task: Callable, safe: Semiring, allow_scaled: bool, *operands: Any) -> Any:
     choose = partial(_choose, task, safe, allow_scaled)
     in_turn = custom_vmap(choose)
 
-    # A plain `vmap` would run both arithmetics, and copy every buffer at every step.
+    # A plain `vmap` would run both semirings, and copy every buffer at every step.
     @in_turn.def_vmap
     def _(size: int, is_batched: list, *stacked: Any) -> tuple[Any, Any]:
         def one(rows: list) -> Any:

@@ -1,0 +1,197 @@
+"""The semirings that the passes can run in: scaled probabilities, logarithms, and max-plus."""
+
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxtree.inference.logspace import (
+    finite_max,
+    log_floor,
+    log_sum,
+    reciprocal,
+    safe_log,
+    shares,
+)
+from jaxtree.inference.slots import read
+
+Matrix = Float[Array, "parents rows states *lanes"]
+"""The transitions: the same for all lanes, or with a last axis that gives each its own."""
+Message = Float[Array, "parents states lanes"]
+Product = Float[Array, "parents rows lanes"]
+Parts = Float[Array, "parents rows states parts"]
+"""A matrix that is yet to be summed over its last axis."""
+
+FEW_STATES = 16
+"""Up to here, sums written out term by term beat the library's matrix products."""
+
+VECTOR = 16
+"""The lanes that one instruction can take."""
+
+
+def sum_first(x: Float[Array, "terms *shape"]) -> Float[Array, "*shape"]:
+    """The sum over the first axis: term by term if there are few, which XLA can fuse."""
+    return reduce(jnp.add, x) if len(x) <= FEW_STATES else x.sum(0)
+
+
+def _einsum(subscripts: str, x: Array, y: Array) -> Array:
+    # The default precision on a GPU is below float32.
+    return jnp.einsum(subscripts, x, y, precision="highest")
+
+
+def _with_lanes(matrix: Matrix) -> Float[Array, "parents rows states #lanes"]:
+    return matrix if matrix.ndim == 4 else matrix[..., None]
+
+
+class Logs:
+    """Messages are logarithms. Right for any tables, at one exponential for each term."""
+
+    one = 0.0
+    times = staticmethod(jnp.add)
+    log_total = staticmethod(log_sum)
+    scaled_axes: tuple[int, ...] = (1,)
+    """The axes of a message that share one scale. Each parent state has its own."""
+
+    @staticmethod
+    def from_log(x: Array) -> Array:
+        return x
+
+    @staticmethod
+    def to_log(x: Array) -> Array:
+        return x
+
+    @staticmethod
+    def transitions(log_matrix: Array) -> Array:
+        """The matrix that `multiply` takes."""
+        return log_matrix
+
+    @staticmethod
+    def multiply(matrix: Matrix, message: Message) -> Product:
+        return log_sum(_with_lanes(matrix) + message[:, None], axis=2)
+
+    @classmethod
+    def rescale(cls, product: Product, rows: int) -> Product:
+        """The first `rows` rows, brought to a size near one."""
+        return product[:, :rows] - finite_max(product, cls.scaled_axes)
+
+    @classmethod
+    def log_scale(cls, product: Product, log_next_row: Array) -> Float[Array, "parents lanes"]:
+        """The log of what `rescale` divides by."""
+        return finite_max(product, cls.scaled_axes)[:, 0]
+
+    @staticmethod
+    def chain_rule(gradient: Array, factor: Array) -> Array:
+        """Carry a gradient back through `times` by `factor`."""
+        return gradient
+
+    @staticmethod
+    def pull_back_each(
+        matrix: Matrix, message: Message, gradient: Product
+    ) -> tuple[Float[Array, "parents rows states lanes"], Message]:
+        """Carry a gradient back through `multiply`, to each lane's matrix and to the message."""
+        terms = gradient[:, :, None] * shares(_with_lanes(matrix) + message[:, None], axis=2)
+        return terms, terms.sum(1)
+
+    @classmethod
+    def pull_back(
+        cls, matrix: Matrix, transposed: Array, message: Message, gradient: Product
+    ) -> tuple[Parts, Message]:
+        """As `pull_back_each`, for one matrix that serves all lanes."""
+        terms, on_message = cls.pull_back_each(matrix, message, gradient)
+        return terms.sum(3, keepdims=True), on_message
+
+
+class MaxPlus(Logs):
+    """Messages are logarithms, and the best term stands for a sum."""
+
+    log_total = staticmethod(jnp.max)  # type: ignore[assignment]
+
+    @staticmethod
+    def multiply(matrix: Matrix, message: Message) -> Product:
+        def improve(state: Array, best: Product) -> Product:
+            term = read(_with_lanes(matrix), state, axis=2) + read(message, state, axis=1)[:, None]
+            return jnp.where(term > best, term, best)
+
+        # XLA's own reduction over a middle axis takes five times as long. Unrolled in full, the
+        # loop would be fused with what makes the message, which is slower still.
+        parents, rows, states = matrix.shape[:3]
+        start = jnp.full((parents, rows, message.shape[2]), -jnp.inf, message.dtype)
+        return jax.lax.fori_loop(0, states, improve, start, unroll=min(5, -(-states // 2)))
+
+
+class CommonScaleLogs(Logs):
+    """Logarithms with one scale for all parent states, so that those can be compared."""
+
+    scaled_axes = (0, 1)
+
+    @staticmethod
+    def multiply(matrix: Matrix, message: Message) -> Product:
+        def shifted(matrix: Matrix, message: Message) -> Product:
+            top = finite_max(message, axis=1)
+            return safe_log(Scaled.multiply(jnp.exp(matrix), jnp.exp(message - top))) + top
+
+        # The largest term of each sum is then too large for what underflows to matter.
+        is_dense = (matrix.min() >= 2 * log_floor(matrix.dtype)) & (matrix.max() <= 1)
+        return jax.lax.cond(is_dense, shifted, Logs.multiply, matrix, message)
+
+
+class Scaled(Logs):
+    """Messages are rescaled probabilities, so that a step is one matrix product.
+
+    Transitions below a floor are raised to it. The underflow guard checks that this is harmless.
+    """
+
+    one = 1.0
+    times = staticmethod(jnp.multiply)
+    to_log = staticmethod(safe_log)
+
+    @staticmethod
+    def from_log(x: Array) -> Array:
+        return jnp.exp(x)
+
+    @staticmethod
+    def chain_rule(gradient: Array, factor: Array) -> Array:
+        return gradient * factor
+
+    @staticmethod
+    def transitions(log_matrix: Array) -> Array:
+        return jnp.exp(jnp.maximum(log_matrix, log_floor(log_matrix.dtype)))
+
+    @staticmethod
+    def multiply(matrix: Matrix, message: Message) -> Product:
+        if matrix.ndim == 4:
+            return sum_first(jnp.moveaxis(matrix * message[:, None], 2, 0))
+        return _einsum("qrs,qsw->qrw", matrix, message)
+
+    @classmethod
+    def rescale(cls, product: Product, rows: int) -> Product:
+        # The floor bounds the ratio of any two rows, so the next one will do for a scale.
+        return product[:, :rows] * reciprocal(product[:, rows : rows + 1])
+
+    @classmethod
+    def log_scale(cls, product: Product, log_next_row: Array) -> Float[Array, "parents lanes"]:
+        return log_next_row
+
+    @classmethod
+    def pull_back_each(  # type: ignore[override]
+        cls, matrix: Matrix, message: Message, gradient: Product
+    ) -> tuple[Float[Array, "parents rows states lanes"], Message]:
+        on_message = cls.multiply(matrix.swapaxes(1, 2), gradient)
+        return gradient[:, :, None] * message[:, None], on_message
+
+    @classmethod
+    def pull_back(
+        cls, matrix: Matrix, transposed: Array, message: Message, gradient: Product
+    ) -> tuple[Parts, Message]:
+        on_message = cls.multiply(transposed, gradient)
+        _, states, lanes = message.shape
+        if states > FEW_STATES or not VECTOR <= lanes <= 8 * VECTOR:
+            return _einsum("qrw,qsw->qrs", gradient, message)[..., None], on_message
+        # A matrix product with so small a result is three times slower than summing vectors.
+        vectors = [slice(start, start + VECTOR) for start in range(0, lanes, VECTOR)]
+        terms = (gradient[:, :, None, v] * message[:, None, :, v] for v in vectors)
+        return reduce(jnp.add, terms), on_message
+
+
+Semiring = type[Logs]
