@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,26 +12,47 @@ from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.kernels.convolution.fragments import Fragments
+from jaxtree.kernels.convolution.matching import all_children, any_children, gapped_children
 from jaxtree.kernels.convolution.subtrees import subtree_features
 from jaxtree.kernels.features import Features
-from jaxtree.kernels.inputs import Decay, check_finite, checked_decay, gram_sides, joined
+from jaxtree.kernels.inputs import (
+    Decay,
+    check_finite,
+    checked_decay,
+    checked_positive,
+    gram_sides,
+    joined,
+)
 from jaxtree.kernels.subpaths.strings import Paths
 from jaxtree.kernels.subpaths.suffix_tree import SuffixTree
+from jaxtree.kernels.subpaths.vectors import VectorFeatures
 from jaxtree.kernels.traced import GramFunction
 from jaxtree.trees.forest import Forest
 
-
-def _subpaths(trees: Forest, max_length: int | None = None, mismatches: int = 0) -> Features:
-    return SuffixTree.of(trees, Paths(max_length, mismatches)).features
+Parts = Features | VectorFeatures | Fragments
 
 
-KERNELS: dict[str, Callable[..., Features | Fragments]] = {
+def _subpaths(
+    trees: Forest, max_length: int | None = None, mismatches: int = 0, vectors: str | None = None
+) -> Features | VectorFeatures:
+    paths = Paths(max_length, mismatches)
+    if vectors is None:
+        return SuffixTree.of(trees, paths).features
+    return VectorFeatures(trees, vectors, paths)
+
+
+def _partial_trees(trees: Forest, gap_decay: float = 1, terminal_factor: float = 1) -> Fragments:
+    gap = checked_positive("gap_decay", gap_decay)
+    terminal = checked_positive("terminal_factor", terminal_factor)
+    return Fragments(trees, partial(gapped_children, gap=gap, terminal=terminal))
+
+
+KERNELS: dict[str, Callable[..., Parts]] = {
     "subpath": _subpaths,
     "subtree": subtree_features,
-    "subset_tree": lambda trees, leaves=False: Fragments(
-        trees, whole_productions=True, leaves=leaves
-    ),
-    "ordered_tree": lambda trees: Fragments(trees, whole_productions=False),
+    "subset_tree": lambda trees, leaves=False: Fragments(trees, all_children, leaves),
+    "ordered_tree": lambda trees: Fragments(trees, any_children),
+    "partial_tree": _partial_trees,
 }
 
 
@@ -42,6 +64,7 @@ def subpath(
     normalize: bool = False,
     max_length: int | None = None,
     mismatches: int = 0,
+    vectors: str | None = None,
 ) -> Float[Array, "x y"]:
     """The subpath kernel (Kimura et al. 2011) between each tree of `x` and each of `y`, or of `x`.
 
@@ -49,18 +72,30 @@ def subpath(
     is ignored, and a missing label matches nothing.
 
     Args:
+        x, y: The trees.
         decay: Above 0. It may be traced, and the result is differentiable in it.
         normalize: Whether to divide by `sqrt(K(x, x) K(y, y))`, giving 0 where that is 0.
         max_length: The most nodes in a path.
         mismatches: Every path also counts with up to so many of its labels replaced by a wildcard,
             which weighs as any node does. Without `max_length`, such paths have up to 8 nodes.
+        vectors: A node column, `[nodes, d]`. The bottom nodes of two paths are then compared by
+            the inner product of their vectors, and the nodes above them by label. NaN counts as 0.
+
+    Returns:
+        The Gram matrix.
 
     >>> import jaxtree as jt
     >>> subpath(jt.parse(["(a (b (c)))", "(a (b (d)))"], format="sexpr"), decay=0.5).tolist()
     [[2.125, 1.25], [1.25, 2.125]]
     """
     return gram(
-        x, y, decay=decay, normalize=normalize, max_length=max_length, mismatches=mismatches
+        x,
+        y,
+        decay=decay,
+        normalize=normalize,
+        max_length=max_length,
+        mismatches=mismatches,
+        vectors=vectors,
     )
 
 
@@ -70,6 +105,12 @@ def subtree(
     """The subtree kernel (Vishwanathan and Smola), which ignores the order of children.
 
     Each pair of nodes whose whole subtrees are equal adds `decay ** nodes`.
+
+    Args:
+        x, y, decay, normalize: As in `subpath`.
+
+    Returns:
+        The Gram matrix.
     """
     return gram(x, y, kernel="subtree", decay=decay, normalize=normalize)
 
@@ -85,7 +126,14 @@ def subset_tree(
     """The subset tree kernel (Collins and Duffy), for ordered trees.
 
     Each pair of equal fragments that keep all of a node's children or none adds
-    `decay ** expanded nodes`. With `leaves`, each pair of leaves with equal labels adds `decay`.
+    `decay ** expanded nodes`.
+
+    Args:
+        x, y, decay, normalize: As in `subpath`, but the decay cannot be traced.
+        leaves: Whether each pair of leaves with equal labels adds `decay` too.
+
+    Returns:
+        The Gram matrix.
     """
     return gram(x, y, kernel="subset_tree", decay=decay, normalize=normalize, leaves=leaves)
 
@@ -96,8 +144,53 @@ def ordered_tree(
     """The labeled ordered tree kernel (Kashima and Koyanagi).
 
     Each pair of equal connected fragments, which may skip children, adds `decay ** nodes`.
+
+    Args:
+        x, y, decay, normalize: As in `subpath`, but the decay cannot be traced.
+
+    Returns:
+        The Gram matrix.
     """
     return gram(x, y, kernel="ordered_tree", decay=decay, normalize=normalize)
+
+
+def partial_tree(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    decay: float = 1.0,
+    gap_decay: float = 1.0,
+    terminal_factor: float = 1.0,
+    normalize: bool = False,
+) -> Float[Array, "x y"]:
+    """The partial tree kernel (Moschitti 2006): `ordered_tree`, with a price on skipped children.
+
+    Each pair of equal connected fragments adds `decay ** nodes`, times the factors below.
+
+    Args:
+        x, y, decay, normalize: As in `subpath`, but the decay cannot be traced.
+        gap_decay: The factor for each child skipped between two that are kept, in either tree.
+            Each node at which the fragment ends adds its square.
+        terminal_factor: The factor for each end of the fragment that is a leaf of either tree.
+            Above 1, the kernel is positive semi-definite only if leaves have labels of their own.
+
+    Returns:
+        The Gram matrix.
+
+    >>> import jaxtree as jt
+    >>> x, y = jt.parse(["(a (b) (c) (d))", "(a (b) (d))"], format="sexpr")
+    >>> partial_tree(x, y, gap_decay=0.5).item()
+    1.28125
+    """
+    return gram(
+        x,
+        y,
+        kernel="partial_tree",
+        decay=decay,
+        normalize=normalize,
+        gap_decay=gap_decay,
+        terminal_factor=terminal_factor,
+    )
 
 
 def gram(
@@ -109,8 +202,17 @@ def gram(
     normalize: bool = False,
     **options: Any,
 ) -> Float[Array, "x y"]:
-    """Any of the four kernels by name, with that kernel's own `options`."""
-    trees, rows, columns = gram_sides(x, y)
+    """Any of the five kernels by name.
+
+    Args:
+        x, y, decay, normalize: As in `subpath`.
+        kernel: The name of the kernel's function.
+        options: That function's other options.
+
+    Returns:
+        The Gram matrix.
+    """
+    trees, rows, columns = gram_sides(x, y, options.get("vectors"))
     parts = _parts(kernel, trees, options)
     if isinstance(decay, jax.core.Tracer) and isinstance(parts, Features):
         return GramFunction.of(parts, normalize, rows, columns)(decay)
@@ -128,19 +230,25 @@ def gram_function(
     """Index the trees now, and give their Gram matrix as a function of the decay.
 
     The function is a pytree of arrays: pass it into `jit` or a NumPyro model, and call it there.
-    The kernel is "subpath" or "subtree".
+
+    Args:
+        x, y, normalize, options: As in `gram`.
+        kernel: "subpath", without vectors, or "subtree".
+
+    Returns:
+        The function.
     """
-    trees, rows, columns = gram_sides(x, y)
+    trees, rows, columns = gram_sides(x, y, options.get("vectors"))
     parts = _parts(kernel, trees, options)
     if not isinstance(parts, Features):
-        raise JaxtreeError(f"{kernel} cannot take a traced decay; subpath and subtree can")
+        raise JaxtreeError("this kernel cannot take a traced decay; subtree and plain subpath can")
     return jax.device_put(GramFunction.of(parts, normalize, rows, columns))
 
 
 def diagonal(
     x: Forest, *, kernel: str = "subpath", decay: float = 1.0, **options: Any
 ) -> Float[Array, " x"]:
-    """The kernel between each tree and itself."""
+    """The kernel between each tree and itself. The arguments are those of `gram`."""
     return _from_logs(2 * _parts(kernel, joined(x, None), options).log_norms(checked_decay(decay)))
 
 
@@ -153,11 +261,15 @@ def paired(
     normalize: bool = False,
     **options: Any,
 ) -> Float[Array, " x"]:
-    """The kernel between `x[i]` and `y[i]`, for each `i`."""
-    trees, decay = joined(x, y), checked_decay(decay)
+    """The kernel between `x[i]` and `y[i]`, for each `i`. The arguments are those of `gram`."""
+    trees, decay = joined(x, y, options.get("vectors")), checked_decay(decay)
     if len(trees) != 2 * len(x):
         raise JaxtreeError(f"x has {len(x):,} trees but y has {len(trees) - len(x):,}")
     parts, rows, columns = _parts(kernel, trees, options), slice(len(x)), slice(len(x), None)
+    if isinstance(parts, VectorFeatures):
+        values = parts.paired(decay, normalize)
+        check_finite(values)
+        return jax.device_put(values)
     logs = parts.log_products(decay, rows, columns)
     if normalize:
         log_norms = parts.log_norms(decay)
@@ -165,7 +277,7 @@ def paired(
     return _from_logs(logs)
 
 
-def _parts(kernel: str, trees: Forest, options: dict[str, Any]) -> Features | Fragments:
+def _parts(kernel: str, trees: Forest, options: dict[str, Any]) -> Parts:
     if kernel not in KERNELS:
         raise JaxtreeError(f"there is no kernel {kernel!r}; choose from {', '.join(KERNELS)}")
     if foreign := options.keys() - inspect.signature(KERNELS[kernel]).parameters:

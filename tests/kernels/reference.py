@@ -90,6 +90,25 @@ def ordered_trees(node):
             yield (label, kept), 1 + sum(size for _, size in parts)
 
 
+def partial_tree(x, y, decay, gap_decay, terminal_factor):
+    """Moschitti's definition, over every pair of subsequences of children."""
+
+    def shared(u, v):
+        if u[0] is None or u[0] != v[0]:
+            return 0
+        if not u[1] or not v[1]:
+            return decay * gap_decay**2 * terminal_factor
+        total = gap_decay**2
+        for length in range(1, len(u[1]) + 1):
+            for i, j in product(*(combinations(range(len(w[1])), length) for w in (u, v))):
+                skipped = i[-1] - i[0] + j[-1] - j[0] + 2 - 2 * length
+                below = [shared(u[1][a], v[1][b]) for a, b in zip(i, j, strict=True)]
+                total += gap_decay**skipped * np.prod(below)
+        return decay * total
+
+    return sum(shared(u, v) for u in nodes(x) for v in nodes(y))
+
+
 FEATURES = {
     "subpath": subpaths,
     "subtree": subtrees,

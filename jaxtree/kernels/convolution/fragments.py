@@ -1,4 +1,4 @@
-"""Kernels that sum D(u, v) over all pairs of nodes: `subset_tree` and `ordered_tree`."""
+"""The subset, ordered and partial tree kernels, which sum D(u, v) over all pairs of nodes."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +13,11 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.kernels.convolution.matching import (
     LOG,
     REAL,
+    Recursion,
     Semiring,
     Subtrees,
     Table,
     all_children,
-    any_children,
 )
 from jaxtree.kernels.convolution.subtrees import (
     SiblingGroups,
@@ -63,13 +63,18 @@ class Fragments:
     """The fragments of some trees.
 
     Attributes:
-        whole_productions: Whether a fragment keeps all of a node's children or none.
+        recursion: How D of two nodes follows from that of their children.
         leaves: Whether, with whole productions, leaves with equal labels match as well.
     """
 
     trees: Forest
-    whole_productions: bool
+    recursion: Recursion
     leaves: bool = False
+
+    @property
+    def whole_productions(self) -> bool:
+        """Whether a fragment keeps all of a node's children or none."""
+        return self.recursion is all_children
 
     def gram(self, decay: float, normalize: bool, rows: slice, columns: slice) -> Gram:
         shared = self._shared(self.trees.labels)
@@ -181,10 +186,9 @@ class Fragments:
     ) -> tuple[csr_array, csr_array, csr_array]:
         """Counts, D and counts: the kernel between `x` and `y` is `left @ table @ right.T`."""
         table = Table(shared.subtrees, shared.within(x), shared.within(y), semiring)
-        recursion = all_children if self.whole_productions else any_children
         return (
             shared.counts[x][:, table.xs],
-            table.filled(recursion, decay),
+            table.filled(self.recursion, decay),
             shared.counts[y][:, table.ys],
         )
 

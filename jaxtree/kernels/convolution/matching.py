@@ -3,7 +3,7 @@
 Equal subtrees are computed once, and only pairs in the same group, the only ones that can match.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from jaxtree.trees.topology import ranges
 PerSubtree = Int[np.ndarray, " subtrees"]
 PerPair = Int[np.ndarray, " pairs"]
 Weights = Float[np.ndarray, " pairs"]
+Rows = Float[np.ndarray, "children pairs"]
 
 CHUNK = 2**16
 """How many numbers one NumPy call works on: enough to pay for the call, few enough to cache."""
@@ -125,16 +126,39 @@ def all_children(table: Table, u: PerPair, v: PerPair) -> Weights:
 
 def any_children(table: Table, u: PerPair, v: PerPair) -> Weights:
     """The sum over all ways to pair off some of the children, in order."""
-    arity = table.siblings.arity
     weights = np.full(len(u), table.semiring.one)
-    # Pairs whose right nodes have about as many children run side by side.
-    bands = np.frexp(arity[v])[1]
+    for pairs in _bands(table.siblings.arity[v]):
+        weights[pairs] = _align(table, u[pairs], v[pairs])
+    return weights
+
+
+def gapped_children(table: Table, u: PerPair, v: PerPair, gap: float, terminal: float) -> Weights:
+    """As `any_children`, but an end weighs `gap**2` and each child skipped within weighs `gap`."""
+    arity, semiring = table.siblings.arity, table.semiring
+    end = semiring.multiply(semiring.convert(gap), semiring.convert(gap))
+    weights = np.full(len(u), semiring.multiply(end, semiring.convert(terminal)))
+    for pairs in _bands(np.where(arity[u] > 0, arity[v], 0)):
+        weights[pairs] = semiring.add(end, _align_gapped(table, u[pairs], v[pairs], gap))
+    return weights
+
+
+def _bands(arity: PerPair) -> Iterator[PerPair]:
+    """Blocks of pairs with about as many children, and at least one, to run side by side."""
+    bands = np.frexp(arity)[1]
     for band in np.flatnonzero(np.bincount(bands)[1:]) + 1:
         members = np.flatnonzero(bands == band)
         for block in slices(len(members), CHUNK >> int(band)):
-            pairs = members[block]
-            weights[pairs] = _align(table, u[pairs], v[pairs])
-    return weights
+            yield members[block]
+
+
+def _rows(table: Table, u: PerPair, v: PerPair) -> Iterator[Rows]:
+    """For each i, D(u_i, v_j) by j and by pair, for the pairs in which u has an i-th child."""
+    first, arity, _ = table.siblings
+    places = np.arange(arity[v].max())[:, None]
+    read = table.reader(np.where(places < arity[v], first[v] + places, -1))
+    left, counts = first[u], arity[u]
+    for i, active in enumerate(np.searchsorted(-counts, -np.arange(counts[0]))):
+        yield read(left[:active] + i)
 
 
 def _align(table: Table, u: PerPair, v: PerPair) -> Weights:
@@ -142,18 +166,46 @@ def _align(table: Table, u: PerPair, v: PerPair) -> Weights:
 
     This form of the recurrence has no subtraction, so it loses no digits and works in logs.
     """
-    (first, arity, _), semiring = table.siblings, table.semiring
-    places = np.arange(arity[v].max())[:, None]
-    read = table.reader(np.where(places < arity[v], first[v] + places, -1))
-    sums = np.full((len(places) + 1, len(u)), semiring.one)
-    left, counts = first[u], arity[u]
-    for i, active in enumerate(np.searchsorted(-counts, -np.arange(counts[0]))):
-        terms = read(left[:active] + i)
-        semiring.multiply(terms, sums[:-1, :active], out=terms)
-        if active < 256:
-            semiring.add.accumulate(terms, out=terms)
-        else:  # `accumulate` walks down one column at a time, which is slow for many short ones.
-            for above, row in pairwise(terms):
-                semiring.add(above, row, out=row)
-        semiring.add(sums[1:, :active], terms, out=sums[1:, :active])
+    semiring = table.semiring
+    sums = np.full((table.siblings.arity[v].max() + 1, len(u)), semiring.one)
+    for terms in _rows(table, u, v):
+        active = sums[:, : terms.shape[1]]
+        semiring.multiply(terms, active[:-1], out=terms)
+        _accumulate(semiring, terms)
+        semiring.add(active[1:], terms, out=active[1:])
     return sums[-1]
+
+
+def _align_gapped(table: Table, u: PerPair, v: PerPair, gap: float) -> Weights:
+    """The sum of E(i, j) = D(u_i, v_j) (1 + F(i - 1, j - 1)), the pairings that end at i and j.
+
+    F(i, j) sums E(k, l) gap**(i - k + j - l) over k <= i and l <= j.
+    """
+    semiring = table.semiring
+    earlier = np.full((table.siblings.arity[v].max() - 1, len(u)), semiring.zero)
+    total = np.full(len(u), semiring.zero)
+    for terms in _rows(table, u, v):
+        active, own = earlier[:, : terms.shape[1]], total[: terms.shape[1]]
+        semiring.multiply(terms[1:], semiring.add(active, semiring.one), out=terms[1:])
+        semiring.add(own, semiring.add.reduce(terms), out=own)
+        _accumulate(semiring, terms[:-1], gap)
+        semiring.multiply(active, semiring.convert(gap), out=active)
+        semiring.add(active, terms[:-1], out=active)
+    return total
+
+
+def _accumulate(semiring: Semiring, terms: Rows, gap: float = 1) -> None:
+    """In place, from the top down, add to each row `gap` times the row above it."""
+    add, multiply, weight = semiring.add, semiring.multiply, np.float64(semiring.convert(gap))
+    if terms.shape[1] >= 256:
+        # `accumulate` walks down one column at a time, which is slow for many short ones.
+        for above, row in pairwise(terms):
+            add(above if gap == 1 else multiply(above, weight), row, out=row)
+    elif gap == 1:
+        add.accumulate(terms, out=terms)
+    elif semiring is LOG:
+        slope = weight * np.arange(len(terms))[:, None]
+        terms[...] = add.accumulate(terms - slope) + slope
+    else:  # Dividing by powers of the gap could overflow here, so the reach doubles instead.
+        for reach in 1 << np.arange((len(terms) - 1).bit_length()):
+            terms[reach:] += terms[:-reach] * weight**reach

@@ -58,23 +58,32 @@ class SuffixTree:
         kinds = int(strings.last_wildcard.max(initial=0)) + 1
         group = strings.tree * kinds + strings.last_wildcard
         keys = np.sort((group << 32 | locus)[locus >= 0])
+        first, feature, counts = self.runs(keys)
+        tree = keys[first] >> 32
+        if kinds > 1:
+            # A prefix that stops short of a copy's last wildcard belongs to another copy.
+            keep = self.shortest[feature] >= tree % kinds
+            tree, feature, counts = tree[keep] // kinds, feature[keep], counts[keep]
+        where = tree.astype(np.int32), feature.astype(np.int32)
+        return csr_array((counts.astype(float), where), shape=(num_trees, len(self.end)))
+
+    def runs(self, keys: PerNode) -> tuple[PerNode, PerNode, PerNode]:
+        """The runs of sorted keys, `group << 32 | locus`, in one group and below one feature.
+
+        Returns:
+            Where the run starts, the feature, and the run's length.
+        """
         group, locus = keys >> 32, keys & 0xFFFFFFFF
         follows = group[1:] == group[:-1]
         previous, following = np.full_like(locus, -1), np.full_like(locus, len(self.end))
         previous[1:][follows], following[:-1][follows] = locus[:-1][follows], locus[1:][follows]
 
         first, feature = self._new_ancestors(locus, previous)
-        counts = np.ones(len(first))
+        counts = np.ones_like(first)
         many = np.flatnonzero(following[first] < self.end[feature])
         stops = np.searchsorted(keys, group[first[many]] << 32 | self.end[feature[many]])
         counts[many] = stops - first[many]
-        tree = group[first]
-        if kinds > 1:
-            # A prefix that stops short of a copy's last wildcard belongs to another copy.
-            keep = self.shortest[feature] >= tree % kinds
-            tree, feature, counts = tree[keep] // kinds, feature[keep], counts[keep]
-        where = tree.astype(np.int32), feature.astype(np.int32)
-        return csr_array((counts, where), shape=(num_trees, len(self.end)))
+        return first, feature, counts
 
     def _new_ancestors(self, locus: np.ndarray, previous: np.ndarray) -> tuple[PerNode, PerNode]:
         """Each string, paired with every feature above it that the one before it lacks."""
