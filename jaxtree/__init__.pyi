@@ -2,6 +2,7 @@ from . import bayes as bayes
 from . import datasets as datasets
 from . import kernels as kernels
 from . import plot as plot
+from .compilation_cache import cache_compiled_code as cache_compiled_code
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import JaxtreeError as JaxtreeError
 from .fitting.em import fit_em as fit_em

@@ -22,6 +22,7 @@ LAYERS = [
     {"packing"},
     {"formats"},
     {"trees"},
+    {"compilation_cache"},
     {"files"},
     {"errors"},
 ]
