@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxtree as jt
+from jaxtree.cli import program
 from jaxtree.fitting import progress
 from tests.reference import random_forest
 
@@ -58,18 +58,40 @@ def test_a_fit_stopped_at_every_step(fitter, tmp_path, monkeypatch):
         assert np.array_equal(ours, straight)
 
 
-def test_a_killed_command_resumes(tmp_path):
-    jt.write(jt.datasets.glycans("N")[:300], tmp_path / "n.iupac")
-    options = "fit n.iupac --states 4 --restarts 20 --checkpoint state -o model"
-    command = [sys.executable, "-m", "jaxtree", *options.split()]
-    with subprocess.Popen(command, cwd=tmp_path) as fit:
-        while not (tmp_path / "state").exists() and fit.poll() is None:
-            time.sleep(0.01)
-        fit.kill()
-    assert not (tmp_path / "model").exists()
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    straight = jt.fit_em(jt.PSTMM, jt.read(tmp_path / "n.iupac"), num_states=4, restarts=20)
-    assert all(map(np.array_equal, arrays(jt.load(tmp_path / "model")), arrays(straight)))
+def test_a_killed_command_resumes(tmp_path, monkeypatch):
+    """The command is killed as it puts its third checkpoint in place, and then run again."""
+    monkeypatch.chdir(tmp_path)
+    jt.write(jt.datasets.glycans("N")[:100], "n.iupac")
+    command = ["fit", "n.iupac", "--states", "3", "--restarts", "5", "--max-iter", "20"]
+    resumable = [*command, "--checkpoint", "state", "-o", "model"]
+    script = """
+import os, signal, sys
+from jaxtree.cli import main
+left = [None] * 2
+def kill(event, arguments):
+    if event == "os.rename" and os.path.basename(arguments[1]) == "state":
+        left.pop() if left else os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill)
+main()
+"""
+    assert subprocess.run([sys.executable, "-c", script, *resumable]).returncode == -9
+    assert not Path("model").exists()
+    steps, iterate = [], progress.Progress.iterate
+
+    def counting(self, stage, state, step, *rest, **options):
+        def counted(index, state):
+            steps.append(index)
+            return step(index, state)
+
+        return iterate(self, stage, state, counted, *rest, **options)
+
+    monkeypatch.setattr(progress.Progress, "iterate", counting)
+    assert program.run(resumable) == 0
+    resumed = len(steps)
+    assert program.run([*command, "-o", "straight"]) == 0
+    assert 0 < resumed < len(steps) - resumed
+    assert all(map(np.array_equal, arrays(jt.load("model")), arrays(jt.load("straight"))))
+    assert {path.name for path in Path().iterdir()} == {"n.iupac", "state", "model", "straight"}
 
 
 def test_a_released_checkpoint_is_resumed(tmp_path):

@@ -1,11 +1,14 @@
 import csv
 import io
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -48,6 +51,20 @@ def run(folder, monkeypatch, capsys):
 
 
 @pytest.fixture
+def refused(folder, monkeypatch, capsys):
+    """Runs a command that must fail in one line, and gives that line."""
+    monkeypatch.chdir(folder)
+
+    def refused(command):
+        assert program.run(command.split()) in (1, 2)
+        out, err = capsys.readouterr()
+        assert (out, err.count("\n")) == ("", 1)
+        return err
+
+    return refused
+
+
+@pytest.fixture
 def trees(folder):
     return jt.read(folder / "g.csv", "iupac", column="glycan")
 
@@ -61,8 +78,7 @@ def facts(table):
 
 
 def process(folder, *arguments, **options):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(folder / "cache")}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(
         [sys.executable, *arguments], cwd=folder, env=environment, **pipes | options
@@ -151,6 +167,52 @@ def test_classify(run, trees):
     assert float(table["accuracy"][-1]) < 0.55
 
 
+@pytest.fixture
+def splits(run):
+    """The test rows have their classes the other way round, so only a leak predicts them."""
+    rows = ["(a b),x,train,en", "(c d),y,train,en"] * 4 + ["(a b),y,test,en", "(c d),x,test,en"]
+    rows += ["(a b),x,test,de"]
+    Path("all.csv").write_text("\n".join(["tree,class,split,lang", *rows]))
+    shutil.copy("all.csv", "copy.csv")
+    return "-f sexpr -c tree -C 10 --decay 1"
+
+
+@pytest.mark.parametrize("files", ["all.csv", "all.csv ./all.csv", "all.csv copy.csv"])
+def test_a_column_splits_training_from_test_trees(run, splits, files):
+    command = f"classify {files} {splits} --where lang=en --where split=train"
+    table = run(f"{command} --test-where Split=test")
+    assert (table["id"], table["predicted"], run.err) == (["8", "9"], ["x", "y"], "")
+    assert run(f"{command} --test-where split=test --accuracy")["accuracy"] == ["0.0000"] * 3
+
+
+def test_held_out_trees_are_not_learned_from(run, splits):
+    Path("three.csv").write_text("tree,class\n" + "(a b),x\n(c d),y\n(e f),z\n" * 4)
+    table = run(f"classify three.csv {splits} --test-where class=z")
+    assert table["id"] == ["2", "5", "8", "11"]
+    assert "z" not in table["predicted"]
+
+
+def test_training_accuracy_does_not_pass_for_test_accuracy(run, refused, splits):
+    for test in ("all.csv", "copy.csv"):
+        assert "--test-where" in refused(f"classify all.csv {test} {splits} --where split=train")
+        run(f"classify all.csv {test} {splits} --accuracy")
+        assert "the test trees are the training trees" in run.err
+
+
+def test_classes_that_were_not_learned_are_reported(run, refused, splits):
+    Path("other.csv").write_text("tree,class\n(a b),X\n(c d),Y\n")
+    assert "disjoint: 'x', 'y' against 'X', 'Y'" in refused(
+        f"classify all.csv other.csv {splits} --accuracy"
+    )
+    run(f"classify all.csv other.csv {splits}")
+    assert "disjoint" in run.err
+    Path("other.csv").write_text("tree,class\n(a b),x\n(c d),Y\n")
+    assert run(f"classify all.csv other.csv {splits} --accuracy")["accuracy"][-1] == "0.5000"
+    assert "1 test trees have a class that no training tree has, such as 'Y'" in run.err
+    Path("other.csv").write_text("tree,class\n(a b),\n")
+    assert (run(f"classify all.csv other.csv {splits}")["predicted"], run.err) == (["x"], "")
+
+
 def test_info_and_skipped_records(run):
     Path("bad.mrg").write_text("(a b (c a))\n(d))\n(a)\n")
     described = facts(run("info bad.mrg --on-error skip"))
@@ -225,13 +287,93 @@ def test_plots(run, command, tmp_path):
         (f"classify g.csv {TABLE} --states 2", "--method markov"),
     ],
 )
-def test_a_mistake_is_one_line(folder, monkeypatch, capsys, command, cause):
-    monkeypatch.chdir(folder)
-    assert program.run(command.split()) in (1, 2)
-    out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
-    assert cause in err
+def test_a_mistake_is_one_line(refused, command, cause):
+    assert cause in refused(command)
     assert not Path("m").exists()
+
+
+@pytest.fixture
+def linked(refused, folder, tmp_path, monkeypatch):
+    """A folder of trees, a model, and every kind of second name for them."""
+    monkeypatch.chdir(tmp_path)
+    Path("d/deep").mkdir(parents=True)
+    for name in ("d/a", "d/deep/b", "outside", "t.sexpr", "t.png"):
+        Path(name).write_text("(a b)\n")
+    shutil.copy(folder / "g.model", "model")
+    for link, target in {"d/out": "../outside", "soft": "d/a", "e": "d", "later": "new"}.items():
+        Path(link).symlink_to(target)
+    for link, target in {"hard": "d/deep/b", "hard.png": "d/a", "twin": "model"}.items():
+        Path(link).hardlink_to(target)
+    return lambda: {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit d -o d/a",
+        "fit d -o e/deep/b",
+        "fit e -o d/deep/../a",
+        "fit d -o soft",
+        "fit d -o hard",
+        "fit d -o outside",
+        "fit hard -o d/deep/b",
+        "fit d -o m --checkpoint d/a",
+        "fit d -o m --plot hard.png",
+        "fit d --labels-of model -o twin",
+        "fit d -o new --checkpoint later",
+        "fit d -o twin --checkpoint model",
+        "score model d -o twin",
+        "score absent d --background model -o twin",
+        "decode model d -o soft",
+        "patterns model t.png --plot t.png",
+        "kernel t.sexpr d --plot hard.png",
+        "classify t.sexpr d -o hard",
+        "info d --plot hard.png",
+        "convert d -o d/a",
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(refused, linked, command):
+    before = linked()
+    assert "is already an" in refused(f"{command} -f sexpr")
+    assert linked() == before
+
+
+def test_a_redirected_stream_is_a_file_like_any_other(refused, linked, monkeypatch):
+    for stream, mode, command in [("stdin", "r", "- -o soft"), ("stdout", "a", "d")]:
+        with Path("d/a").open(mode) as file, monkeypatch.context() as patch:
+            patch.setattr(sys, stream, file)
+            assert "is already an input" in refused(f"convert {command} -f sexpr")
+    assert Path("d/a").read_text() == "(a b)\n"
+
+
+def test_an_output_inside_an_input_folder(run, refused, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.py").write_text("x = 1\n")
+    for _ in range(2):  # only .py files are read, so the first output is no input
+        run("convert . -o all.txt")
+        assert run.err == ""
+    Path("a.py").unlink()
+    run("convert . -f sexpr -o more.txt")
+    assert "more.txt is inside ." in run.err
+    assert "is already an input" in refused("convert . -f sexpr -o more.txt")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"score g.model g.iupac -o x{e}" for e in [".xls", ".JSON", ".npy", ".html", ".zip"]),
+        *(f"score g.model g.iupac -o x{e}" for e in [".xlsx.gz", ".parquet.gz", ".csv.zst"]),
+        *(f"fit g.iupac -o x{e}" for e in [".csv", ".xlsx", ".iupac", ".png", ".model.gz"]),
+        "fit g.iupac -o m --checkpoint x.json",
+        "kernel g.iupac -o x.npy.gz",
+        "convert g.iupac -o x.json",
+        "convert g.iupac --to newick -o x.iupac",
+        "glycans -o x.nwk",
+    ],
+)
+def test_no_ending_gets_another_formats_bytes(refused, command):
+    assert refused(command).startswith("jaxtree: error: x.")
+    assert not list(Path().glob("x.*"))
 
 
 def test_help_has_examples_and_every_format(capsys):
@@ -263,11 +405,13 @@ def test_a_missing_extra_is_named(folder, module, command, extra):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is set the XDG way")
-def test_scoring_from_a_pipe_is_quiet_and_keeps_compiled_code(folder):
+def test_scoring_from_a_pipe_is_quiet_and_keeps_compiled_code(folder, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     arguments = ["-m", "jaxtree", "score", "g.model", "-", "-f", "iupac"]
     out, err = process(folder, *arguments, stdin=subprocess.PIPE).communicate(b"Gal(b1-3)GalNAc\n")
     assert (out.count(b"\n"), err) == (2, b"")
-    assert any((folder / "cache/jaxtree").iterdir())
+    assert any((folder / "cache/jaxtree").glob("*-cache"))
 
 
 def test_a_closed_pipe_and_ctrl_c_are_clean(folder):
@@ -280,3 +424,34 @@ def test_a_closed_pipe_and_ctrl_c_are_clean(folder):
             running.stdout.readline()
             stop(running)
             assert (running.stderr.read(), running.wait()) == (b"", status)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a shell and /dev/full")
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("info - -f sexpr <&-", 1, "standard input: cannot read"),
+        ("info g.iupac >&-", 1, "standard output: cannot write"),
+        ("info g.iupac >/dev/full", 1, "standard output: cannot write"),
+        ("--help >&-", 1, "Bad file descriptor"),
+        ("info none 2>&-", 1, None),
+        ("2>/dev/full", 2, None),
+        ("convert half.sexpr --on-error skip -o kept.sexpr <&- >&- 2>&-", 0, None),
+        ("convert half.sexpr --on-error skip -o kept.sexpr 2>/dev/full", 0, None),
+    ],
+)
+def test_a_closed_stream_gives_no_traceback(folder, command, status, message):
+    (folder / "half.sexpr").write_text("(a b)\n(c))\n")
+    (folder / "kept.sexpr").unlink(missing_ok=True)
+    line = f"{shlex.quote(sys.executable)} -m jaxtree {command}"
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(line, shell=True, cwd=folder, env=environment, capture_output=True)
+    assert (done.returncode, done.stdout) == (status, b"")
+    lines = done.stderr.decode().splitlines()
+    assert [message in line for line in lines] == [True] * bool(message)
+    assert status or jt.read(folder / "kept.sexpr") == jt.parse("(a b)")
+
+
+def test_xla_running_out_of_memory_is_one_line(refused, monkeypatch):
+    monkeypatch.setattr(jt, "load", lambda _: jnp.ones(2**57).block_until_ready())
+    assert "out of memory" in refused("score g.model g.iupac")

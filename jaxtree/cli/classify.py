@@ -1,14 +1,24 @@
 """`jaxtree classify`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 import jaxtree as jt
-from jaxtree.cli.inputs import Source, cells, given, reads_trees
+from jaxtree.cli.destinations import is_same_file
+from jaxtree.cli.inputs import Source, cells, given, matching, reads_trees
 from jaxtree.cli.kernel import KERNELS, kernel_options
-from jaxtree.cli.output import beside_input, draw, note, plot_option, table_option, write_table
+from jaxtree.cli.output import (
+    beside_input,
+    draw,
+    note,
+    plot_option,
+    table_option,
+    warn,
+    write_table,
+)
 from jaxtree.errors import JaxtreeError
 
 
@@ -16,6 +26,12 @@ from jaxtree.errors import JaxtreeError
 @click.argument("train", type=click.Path())
 @click.argument("test", type=click.Path(), required=False)
 @click.option("--class-column", default="class", help="The column that holds the classes.")
+@click.option(
+    "--test-where",
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="Predict the trees with this cell. For them it replaces a --where on the same column.",
+)
 @click.option(
     "--method",
     type=click.Choice([*KERNELS, "markov"]),
@@ -38,6 +54,7 @@ def classify(
     train: str,
     test: str | None,
     class_column: str,
+    test_where: tuple[str, ...],
     method: str,
     folds: int | None,
     seed: int,
@@ -49,23 +66,29 @@ def classify(
 ) -> None:
     """Learn classes from TRAIN, and predict those of TEST.
 
-    Without TEST, each tree of TRAIN is predicted from the other folds.
+    Without TEST, the trees that --test-where picks from TRAIN are predicted from the rest. With
+    neither, each tree of TRAIN is predicted from the other folds.
 
     \b
     Examples:
       jaxtree classify train.klp test.klp -c grct -C 10
+      jaxtree classify all.csv -f sexpr -c tree --where split=train --test-where split=test
       jaxtree classify glycans.tsv -f iupac -c glycan --class-column label --accuracy
     """
     import numpy as np
 
-    if test and folds:
-        raise click.UsageError("--folds is for cross-validation, without a TEST file")
+    has_test = bool(test or test_where)
+    if has_test and folds:
+        raise click.UsageError("--folds is for cross-validation, without TEST or --test-where")
     classifier = _classifier(method, seed, given(**options))
-    known = source.read(train)
+    known, trees = _train_and_test(source, train, test, test_where)
     classes = _classes(known, class_column, train)
-    trees = source.read(test) if test else known
     truth = _classes(trees, class_column, test or train) if accuracy or plot else None
-    splits = [(known, classes, slice(None))] if test else _folds(known, classes, folds or 5, seed)
+    if has_test:
+        _check_test_classes(classes, trees, class_column, is_scored=truth is not None)
+    splits = (
+        [(known, classes, slice(None))] if has_test else _folds(known, classes, folds or 5, seed)
+    )
     names = np.unique(classes)
     predicted, scores = np.empty(len(trees), object), np.empty((len(trees), len(names)))
     for fold, (examples, answers, held_out) in enumerate(splits, 1):
@@ -82,6 +105,57 @@ def classify(
         write_table(_accuracies(truth, predicted), output)
     else:
         write_table(beside_input(trees, {"predicted": predicted}), output)
+
+
+def _train_and_test(
+    source: Source, train: str, test: str | None, test_where: tuple[str, ...]
+) -> tuple["jt.Forest", "jt.Forest"]:
+    """The trees to learn from, and the trees to predict."""
+
+    def column(condition: str) -> str:
+        return condition.partition("=")[0].strip().casefold()
+
+    replaced = set(map(column, test_where))
+    for_test = (*(each for each in source.where if column(each) not in replaced), *test_where)
+    if test and not is_same_file(Path(train), Path(test)):
+        known, trees = source.read(train), replace(source, where=for_test).read(test)
+    elif test_where:
+        everything = replace(source, where=()).read(train)
+        is_test = matching(everything, for_test, train)
+        known = everything[matching(everything, source.where, train) & ~is_test]
+        trees = everything[is_test]
+        if not len(trees) or not len(known):
+            cause = "leaves no tree to learn from" if len(trees) else "matches no tree"
+            raise JaxtreeError(f"{train}: --test-where {cause}")
+    else:
+        known = trees = source.read(train)
+    if test and for_test == source.where and trees == known:
+        if source.where:
+            raise click.UsageError(
+                "--where picks the same trees from TRAIN and TEST, so the training trees would be "
+                "the test; pick the test trees with --test-where COLUMN=VALUE"
+            )
+        warn("the test trees are the training trees; leave out TEST to cross-validate")
+    return known, trees
+
+
+def _check_test_classes(classes: Any, trees: "jt.Forest", column: str, *, is_scored: bool) -> None:
+    """Report test classes that cannot be predicted, as when two files spell them differently."""
+    try:
+        truth = [name for name in cells(trees, column, "") if name]
+    except JaxtreeError:  # trees to predict need no classes
+        return
+    learned = set(classes)
+    if not (unseen := [name for name in truth if name not in learned]):
+        return
+    ours, theirs = (", ".join(map(repr, sorted(set(each))[:5])) for each in (learned, unseen))
+    if len(unseen) < len(truth):
+        warn(f"{len(unseen):,} test trees have a class that no training tree has, such as {theirs}")
+        return
+    message = f"the training and test classes are disjoint: {ours} against {theirs}"
+    if is_scored:
+        raise JaxtreeError(message)
+    warn(message)
 
 
 def _classifier(method: str, seed: int, options: dict[str, Any]) -> Any:

@@ -5,14 +5,15 @@ from pathlib import Path
 import click
 
 import jaxtree as jt
+from jaxtree.cli.destinations import TABLES, Destination
 from jaxtree.cli.inputs import Source, reads_trees
-from jaxtree.cli.output import Destination, saving, write_text
+from jaxtree.cli.output import write_text
 
 _output_option = click.option(
     "-o",
     "--output",
     type=Destination(),
-    help="Write to this file. A .tsv or .csv file also keeps ids and columns.",
+    help="Write to this file. A .tsv, .csv or .xlsx file also keeps ids and columns.",
 )
 
 
@@ -37,7 +38,9 @@ def convert(file: str, to: str | None, output: Path | None, source: Source) -> N
     from jaxtree.formats import registry, sources
 
     named = registry.BY_ENDING.get(sources.ending(output)) if output else None
-    _write(source.read(file, allow_empty=True), to or named or "sexpr", output)
+    format = to or named or "sexpr"
+    _check_ending(output, format)
+    _write(source.read(file, allow_empty=True), format, output)
 
 
 @click.command()
@@ -50,12 +53,20 @@ def glycans(kind: str, output: Path | None) -> None:
     Example:
       jaxtree glycans O -o o.iupac
     """
+    _check_ending(output, "iupac")
     _write(jt.datasets.glycans(kind), "iupac", output)
+
+
+def _check_ending(output: Path | None, format: str) -> None:
+    from jaxtree.formats import registry
+
+    if output:
+        endings = [*TABLES, *registry.named(format).endings]
+        Destination(f"trees in {format}", endings, text=True).check_ending(output)
 
 
 def _write(trees: "jt.Forest", format: str, output: Path | None) -> None:
     if output is None:
         write_text("".join(f"{text}\n" for text in jt.to_strings(trees, format)))
     else:
-        with saving():
-            jt.write(trees, output, format)
+        jt.write(trees, output, format)

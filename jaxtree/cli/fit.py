@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 import jaxtree as jt
+from jaxtree.cli.destinations import CHECKPOINT_FILE, MODEL_FILE
 from jaxtree.cli.info import model_facts, write_facts
 from jaxtree.cli.inputs import Source, cells, given, load, reads_trees
-from jaxtree.cli.output import Destination, draw, on_terminal, plot_option, saving
+from jaxtree.cli.output import draw, on_terminal, plot_option
 from jaxtree.errors import JaxtreeError
 
 MODELS = {
@@ -25,7 +26,7 @@ DEFAULT_STATES = 10
 
 @click.command()
 @click.argument("file", type=click.Path())
-@click.option("-o", "--output", type=Destination(), required=True, help="The model file to write.")
+@click.option("-o", "--output", type=MODEL_FILE, required=True, help="The model file to write.")
 @click.option("--model", type=click.Choice(list(MODELS), case_sensitive=False), default="pstmm")
 @click.option(
     "--states",
@@ -41,7 +42,7 @@ DEFAULT_STATES = 10
     "--labels-of", type=click.Path(), metavar="MODEL", help="Use this model's vocabulary."
 )
 @click.option(
-    "--checkpoint", type=Destination(), help="Keep the fit's state here, and resume from it."
+    "--checkpoint", type=CHECKPOINT_FILE, help="Keep the fit's state here, and resume from it."
 )
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--restarts", type=click.IntRange(1), help="How many starts to try.")
@@ -95,8 +96,7 @@ def fit(
         options["vocabulary"] = load(labels_of)[1].vocabulary
     cls = jt.Mixture.of(cls, components) if components else cls
     result = run(cls, trees, progress=on_terminal(), **options)
-    with saving():
-        jt.save(result, output)
+    jt.save(result, output)
     if plot:
         draw(jt.plot.history(result), plot)
     write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result))

@@ -1,7 +1,9 @@
 """The options that say how to read trees, which every command shares."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,8 @@ from typing import Any
 import click
 
 import jaxtree as jt
-from jaxtree.cli.output import Destination, warn
+from jaxtree.cli.destinations import Destination, refuse_overwriting
+from jaxtree.cli.output import warn
 from jaxtree.errors import JaxtreeError
 
 SKIPS_SHOWN = 20
@@ -79,16 +82,26 @@ class Source:
             warn(f"skipped {place}: {reason}")
         if len(skipped) > SKIPS_SHOWN:
             warn(f"skipped {len(skipped):,} records in all; `jaxtree info --skipped` lists them")
-        for condition in self.where if len(trees) else ():
-            name, equals, value = condition.partition("=")
-            if not equals:
-                raise click.UsageError(f"--where takes COLUMN=VALUE, not {condition!r}")
-            trees = trees[cells(trees, name, path) == value]
+        if self.where:
+            trees = trees[matching(trees, self.where, path)]
         if not len(trees) and not allow_empty:
             raise JaxtreeError(
                 f"{path}: there are no trees{' that match --where' * bool(self.where)}"
             )
         return replace(trees, skipped=skipped)
+
+    def files_in(self, folder: Path, *new: Path) -> list[Path]:
+        """The files that are read from a folder, and that would be if it held the `new` ones."""
+        from jaxtree.formats import registry, sources
+
+        files = [*sources.files_under(folder), *(f for f in new if not f.name.startswith("."))]
+        endings = [sources.ending(file) for file in files]
+        names = [self.format] if self.format else filter(None, map(registry.BY_ENDING.get, endings))
+        formats = [registry.named(name) for name in set(names)]
+        if self.column is not None or any(format.split for format in formats):
+            return files
+        wanted = {ending for format in formats for ending in format.endings}
+        return [file for file, ending in zip(files, endings, strict=True) if ending in wanted]
 
 
 def reads_trees(command: Callable[..., None]) -> Callable[..., None]:
@@ -96,8 +109,8 @@ def reads_trees(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gathered(**arguments: Any) -> None:
-        _refuse_overwriting(click.get_current_context())
         source = Source(**{field.name: arguments.pop(field.name) for field in fields(Source)})
+        _check_outputs(click.get_current_context(), source)
         command(source=source, **arguments)
 
     # Applied first, the options are listed last in the help.
@@ -123,17 +136,39 @@ def cells(trees: "jt.Forest", name: str, path: str) -> Any:
     return trees.columns[names[found[0]]]
 
 
+def matching(trees: "jt.Forest", conditions: Iterable[str], path: str) -> Any:
+    """For each tree, whether it meets every `COLUMN=VALUE`."""
+    import numpy as np
+
+    matches = np.ones(len(trees), bool)
+    for condition in conditions if len(trees) else ():
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise click.UsageError(f"a condition is COLUMN=VALUE, not {condition!r}")
+        matches &= cells(trees, name, path) == value
+    return matches
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set, so that the library's own defaults hold for the rest."""
     return {k: v for k, v in options.items() if v is not None and v is not False}
 
 
-def _refuse_overwriting(context: click.Context) -> None:
-    seen = set()
-    for parameter in sorted(context.command.params, key=lambda p: isinstance(p.type, Destination)):
-        value = context.params.get(parameter.name or "")
-        if value is not None and isinstance(parameter.type, click.Path):
-            path = Path(value).resolve()
-            if isinstance(parameter.type, Destination) and path in seen:
-                raise click.UsageError(f"{value} is already an input or an output of this command")
-            seen.add(path)
+def _check_outputs(context: click.Context, source: Source) -> None:
+    inputs: list[Path] = []
+    outputs: list[tuple[Path, Destination]] = []
+    for parameter in context.command.params:
+        if value := context.params.get(parameter.name or ""):
+            if isinstance(parameter.type, Destination):
+                outputs.append((value, parameter.type))
+            elif isinstance(parameter.type, click.Path):
+                inputs.append(Path(value))
+    folders = [path for path in inputs if str(path) != "-" and path.is_dir()]
+    contents = (file for folder in folders for file in source.files_in(folder))
+    refuse_overwriting(itertools.chain(inputs, contents), [output for output, _ in outputs])
+    for output, destination in outputs:
+        destination.check_ending(output)
+        for folder in folders:
+            real, written = (Path(os.path.realpath(path)) for path in (folder, output))
+            if written.is_relative_to(real) and written in source.files_in(real, written):
+                warn(f"{output} is inside {folder}, so reading that again will take it for trees")

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 import jaxtree as jt
+from jaxtree.cli.destinations import TABLES, Destination
 from jaxtree.cli.inputs import Source, cells, given, reads_trees
-from jaxtree.cli.output import Destination, draw, plot_option, saving, write_table
+from jaxtree.cli.output import draw, plot_option, write_table
 from jaxtree.files import atomic_write
 
 KERNELS = ["subpath", "subtree", "subset_tree", "ordered_tree"]
@@ -31,7 +32,12 @@ def kernel_options(command: Any) -> Any:
 @click.option("--decay", type=float, default=1.0, help="A fragment's weight for each node.")
 @click.option("--normalize", is_flag=True, help="Make each tree's value with itself 1.")
 @kernel_options
-@click.option("-o", "--output", type=Destination(), help="Write to this .npy, .tsv or .csv file.")
+@click.option(
+    "-o",
+    "--output",
+    type=Destination("a matrix", [".npy", *TABLES], text=True),
+    help="Write to this .npy, .tsv, .csv or .xlsx file.",
+)
 @plot_option("the matrix")
 @click.option("--class-column", help="Group the picture's trees by this column.")
 @reads_trees
@@ -57,12 +63,8 @@ def kernel(
 
     from jaxtree.formats import sources, tables
 
-    if (
-        output
-        and output.suffix.lower() != ".npy"
-        and sources.ending(output) not in tables.SEPARATORS
-    ):
-        raise click.UsageError(f"{output}: end the name in .npy, .tsv or .csv")
+    if output and sources.ending(output) not in (".npy", *TABLES):
+        raise click.UsageError(f"{output}: end the name in .npy, .tsv, .csv or .xlsx")
     if class_column and (other or not plot):
         raise click.UsageError("--class-column needs --plot, and a single file")
     rows = source.read(file)
@@ -70,7 +72,7 @@ def kernel(
     classes = cells(rows, class_column, file) if class_column else None
     gram = np.asarray(jt.kernels.gram(rows, columns, **given(**options)))
     if output and output.suffix.lower() == ".npy":
-        with saving(), atomic_write(output) as stream:
+        with atomic_write(output) as stream:
             np.save(stream, gram)
     else:
         names = tables.distinct(["id", *(rows if columns is None else columns).ids])

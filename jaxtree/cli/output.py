@@ -1,34 +1,19 @@
 """Where results, notes and warnings go."""
 
-import os
-import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 import jaxtree as jt
+from jaxtree.cli.destinations import TABLES, Destination
+from jaxtree.errors import JaxtreeError
 
 CLOSED_PIPE = 141
-
-
-class Destination(click.Path):
-    """A file to write. It is checked before the work starts, and is none of the inputs."""
-
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, readable=False, path_type=Path)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path: Any = super().convert(value, param, ctx)
-        if str(path) in ("-", "."):
-            self.fail("give the name of a file", param, ctx)
-        if not os.access(path.parent, os.W_OK):
-            self.fail(f"the folder {path.parent} is missing or cannot be written", param, ctx)
-        return path
 
 
 def _check_picture(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
@@ -44,7 +29,10 @@ def plot_option(what: str) -> Any:
 
 
 table_option = click.option(
-    "-o", "--output", type=Destination(), help="Write the table to this .tsv or .csv file."
+    "-o",
+    "--output",
+    type=Destination("a table", TABLES, text=True),
+    help="Write the table to this .tsv, .csv or .xlsx file.",
 )
 
 
@@ -57,8 +45,7 @@ def write_table(columns: Mapping[str, Iterable[Any]], path: Path | None = None) 
         write_text(to_text(columns))
     else:
         text = to_text(columns, tables.SEPARATORS.get(sources.ending(path), "\t"))
-        with saving():
-            sources.write_text(path, text)
+        sources.write_text(path, text)
 
 
 def beside_input(trees: "jt.Forest", columns: dict[str, Any]) -> dict[str, Any]:
@@ -77,30 +64,18 @@ def write_text(text: str) -> None:
             data = data[sys.stdout.buffer.write(data) :]
         sys.stdout.buffer.flush()
     except OSError as error:
-        # Python would flush again as it exits, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise click.exceptions.Exit(CLOSED_PIPE) from None
-        raise
+        raise JaxtreeError(f"standard output: cannot write: {error.strerror}") from None
 
 
 def draw(figure: Any, path: Path) -> None:
     """Save a picture."""
-    with saving(), warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught:
         jt.plot.save(figure, path)
     # matplotlib warns once for each character that its font lacks.
     if caught:
         warn(f"{path}: {caught[0].message}" + f" (and {len(caught) - 1} more)" * (len(caught) > 1))
-
-
-@contextmanager
-def saving() -> Iterator[None]:
-    """Lets Ctrl-C unwind the stack, which removes a half-written scratch file."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 def on_terminal() -> bool:
@@ -111,12 +86,18 @@ def on_terminal() -> bool:
 def note(message: str) -> None:
     """Tell a person at a terminal how things are going."""
     if on_terminal():
-        click.echo(one_line(message), err=True)
+        tell(message)
 
 
 def warn(message: object) -> None:
     """Report something that the user must know, terminal or not."""
-    click.echo(f"jaxtree: warning: {one_line(message)}", err=True)
+    tell(f"jaxtree: warning: {message}")
+
+
+def tell(message: object) -> None:
+    """Write one line to standard error. If nothing reads that, the work goes on."""
+    with suppress(OSError):
+        click.echo(one_line(message), err=True)
 
 
 def one_line(message: object) -> str:

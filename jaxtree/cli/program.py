@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 import warnings
@@ -9,13 +10,15 @@ from contextlib import suppress
 from typing import NoReturn
 
 import click
-import platformdirs
 
+import jaxtree as jt
 from jaxtree.cli import classify, convert, fit, info, kernel, queries
-from jaxtree.cli.output import one_line, warn
+from jaxtree.cli.output import tell, warn
 from jaxtree.errors import JaxtreeError
+from jaxtree.files import discard_unfinished
 
 INTERRUPTED = 128 + signal.SIGINT
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 
 
 @click.group(
@@ -46,49 +49,75 @@ def jaxtree() -> None:
       jaxtree score n.model n.iupac
       jaxtree patterns n.model n.iupac --plot patterns.png
     """
+    context = click.get_current_context()
+    if context.obj and context.invoked_subcommand not in ("info", "convert", "glycans"):
+        jt.cache_compiled_code()
 
 
 def main() -> NoReturn:
     """Run the command that the process was started with, and exit."""
-    # A KeyboardInterrupt would wait for worker threads, or be swallowed by JAX's collector hook.
-    signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
-    _keep_compiled_code()
+    signal.signal(signal.SIGINT, _stop_at_once)
     # Searching JAX's modules for garbage, as they load and again at exit, is much of a short run.
     gc.set_threshold(100_000)
-    status = run(sys.argv[1:])
+    status = run(sys.argv[1:], keep_compiled_code=True)
     gc.freeze()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Python would flush again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], *, keep_compiled_code: bool = False) -> int:
     """Run one command and give its exit status. A user's mistake is one line on standard error."""
+    _replace_closed_streams()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(message)
-            return jaxtree.main(arguments, "jaxtree", standalone_mode=False) or 0
+            status = jaxtree.main(
+                arguments, "jaxtree", standalone_mode=False, obj=keep_compiled_code
+            )
+            return status or 0
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return error.exit_code
     except click.ClickException as error:
         return _fail(error.format_message(), error.exit_code)
     except click.Abort:
         return INTERRUPTED
-    except MemoryError:
-        return _fail("out of memory; try fewer trees or fewer states")
     except (JaxtreeError, ImportError, OSError) as error:
         return _fail(error)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        # XLA has no class of error for this.
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            return _fail("out of memory; try fewer trees or fewer states")
+        raise
 
 
 def _fail(message: object, status: int = 1) -> int:
-    click.echo(f"jaxtree: error: {one_line(message)}", err=True)
+    tell(f"jaxtree: error: {message}")
     return status
 
 
-def _keep_compiled_code() -> None:
-    """Point JAX at the user's cache folder, unless the user has chosen another."""
-    folder = platformdirs.user_cache_path("jaxtree", appauthor=False)
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK | os.X_OK):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+def _stop_at_once(*_: object) -> NoReturn:
+    # A KeyboardInterrupt would wait for worker threads, or be swallowed by JAX's collector hook.
+    discard_unfinished()
+    os._exit(INTERRUPTED)
+
+
+def _replace_closed_streams() -> None:
+    """Make a closed input or output fail when it is used, and drop messages if nobody wants them.
+
+    The null device, opened the wrong way round, does that. It also takes the closed stream's
+    number, which would otherwise go to one of our files, along with whatever XLA logs.
+    """
+    for name, mode, access in [
+        ("stdin", "r", os.O_WRONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ]:
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, closefd=False))
