@@ -1,5 +1,6 @@
 from . import bayes as bayes
 from . import datasets as datasets
+from . import inference as inference
 from . import kernels as kernels
 from . import plot as plot
 from .compilation_cache import cache_compiled_code as cache_compiled_code

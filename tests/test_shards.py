@@ -1,10 +1,13 @@
 """Trees on disk, on several devices and in several processes give the results of a forest."""
 
 import json
+import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +91,62 @@ def test_a_misplaced_or_altered_shard_is_refused(tmp_path):
     second.replace(first)
     with pytest.raises(jt.JaxtreeError, match="another place"):
         list(shards)
+
+
+def test_node_columns_come_back(tmp_path):
+    cells = ["é", None, 1, 1.0, True, "1", frozenset("ab"), {2, 3}, ("x", None), [0.5, 2.0]]
+    columns = {
+        "number": np.append(np.nan, np.arange(9.0)),
+        "vector": np.arange(20, dtype=np.float32).reshape(10, 2),
+        "header": np.fromiter(cells, object),
+    }
+    first, second = replace(path("ab" * 5), node_columns=columns), path("ab")
+    shards = jt.write_shards([first, second], tmp_path / "shards", nodes=10)
+    back, without = shards
+    for name, values in columns.items():
+        assert back.node_columns[name].dtype == values.dtype
+        assert without.node_columns[name].tolist() == [None, None]
+    assert np.array_equal(back.node_columns["vector"], columns["vector"])
+    assert [(type(c), c) for c in back.node_columns["header"]] == [(type(c), c) for c in cells]
+
+    def add(batch, trees, total):
+        total += np.nansum(batch.node_columns["number"]) if trees.start == 0 else 0
+
+    assert shards.sum(add, 1, shards.labels_present(), ("number",)) == 36
+    other = replace(first, node_columns=columns | {"number": np.zeros(10)})
+    assert jt.write_shards(other, tmp_path / "other").index.hashes[0] != shards.index.hashes[0]
+
+
+def test_the_cache_may_be_absent_stale_or_damaged(folder, tmp_path):
+    shards = jt.Shards(shutil.copytree(folder, tmp_path / "shards"))
+    caches, model = sorted(tmp_path.glob("shards/cache/*")), random_model(jt.PSTMM, labels="abcd")
+    caches[1].replace(caches[0])
+    caches[2].write_bytes(caches[2].read_bytes()[:500])
+    arrays = dict(np.load(caches[3]))
+    np.savez(caches[3], **arrays | {"children": arrays["children"] + np.int32(10**6)})
+    assert_allclose(model.log_prob(shards), model.log_prob(TREES), rtol=1e-6)
+
+
+def _in_child(folder, model, answers):
+    answers.put(jt.concatenate(jt.Shards(folder)) == TREES)
+    for call in (model.log_prob, lambda trees: jt.fit_em(jt.PTMM, trees, num_states=2)):
+        try:
+            call(TREES)
+        except jt.JaxtreeError as error:
+            answers.put('get_context("spawn")' in str(error))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_reads_but_is_told_not_to_compute(folder):
+    model, context = random_model(jt.PSTMM, labels="abcd"), multiprocessing.get_context("fork")
+    model.log_prob(TREES)
+    answers = context.Queue()
+    child = context.Process(target=_in_child, args=(folder, model, answers))
+    child.start()
+    try:
+        assert [answers.get(timeout=60) for _ in range(3)] == [True] * 3
+    finally:
+        child.kill()
 
 
 def test_released_shards_open():

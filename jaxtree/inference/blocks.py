@@ -1,7 +1,6 @@
 """Running a function over the blocks of a schedule: on all cores, or inside a trace."""
 
 import operator
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, reduce
@@ -60,7 +59,7 @@ def over_blocks(
         # JAX runs one call at a time for each thread that waits on it.
         return jax.block_until_ready(result) if workers > 1 else result
 
-    others = [_pool(os.getpid()).submit(work, worker) for worker in range(1, workers)]
+    others = [_pool().submit(work, worker) for worker in range(1, workers)]
     first = work(0)
     return _sum(first, *(other.result() for other in others)) if others else first
 
@@ -77,8 +76,7 @@ def _compiled(task: Callable, is_wide: bool) -> Callable:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since a forked child has none of its parent's threads."""
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix="jaxtree")
 
 

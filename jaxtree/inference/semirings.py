@@ -174,7 +174,7 @@ class Scaled(Logs):
         return log_next_row
 
     @classmethod
-    def pull_back_each(  # type: ignore[override]
+    def pull_back_each(
         cls, matrix: Matrix, message: Message, gradient: Product
     ) -> tuple[Float[Array, "parents rows states lanes"], Message]:
         on_message = cls.multiply(matrix.swapaxes(1, 2), gradient)

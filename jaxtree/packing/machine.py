@@ -1,9 +1,11 @@
-"""The sizes of block that suit the back end."""
+"""The back end: the sizes of block that suit it, and whether this process can use it."""
 
 import os
 from typing import NamedTuple
 
 import jax
+
+from jaxtree.errors import JaxtreeError
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -21,5 +23,21 @@ CPU = Machine(CORES, 64_000, {1: 0, 4: 0, 16: 200, 64: 2_000, 128: 20_000})
 ACCELERATOR = Machine(1, 1_000_000, CPU.widths | {1024: 100_000})
 
 
+_first_process: int | None = None
+
+
+def refuse_forked_child() -> None:
+    """Call before using JAX. A child that was forked after a use would wait for ever on JAX's
+    threads, which it does not have."""
+    global _first_process
+    _first_process = _first_process or os.getpid()
+    if _first_process != os.getpid():
+        raise JaxtreeError(
+            "this process was forked from one that had already used JAX, which cannot run here; "
+            'start workers with multiprocessing.get_context("spawn")'
+        )
+
+
 def machine() -> Machine:
+    refuse_forked_child()
     return CPU if jax.default_backend() == "cpu" else ACCELERATOR

@@ -12,6 +12,9 @@ from jaxtree.packing.machine import machine
 from jaxtree.packing.sibling_groups import PerGroup, SiblingGroups, equal_groups
 from jaxtree.trees.topology import ranges
 
+SCHEDULE_VERSION = 2
+"""Raise this when a `Schedule` changes its meaning, so that stored ones are made again."""
+
 _THREAD_NODES = 3_000  # less work than this is not worth waking a thread for
 _SHARING_NODES = 200  # below this, looking for equal groups costs more than it saves
 _STEP_OVERHEAD = 30  # the fixed cost of a step, in lanes

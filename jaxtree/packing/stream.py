@@ -14,6 +14,13 @@ class Stream(ABC):
 
     @abstractmethod
     def per_tree(
-        self, query: Callable[[Batch], Array], vocabulary: Vocabulary
+        self,
+        query: Callable[[Batch], Array],
+        vocabulary: Vocabulary,
+        columns: tuple[str, ...] | None = None,
     ) -> Float[Array, " trees"]:
-        """`query`'s value for every tree, from batches that are packed for `vocabulary`."""
+        """`query`'s value for every tree, from batches that are packed for `vocabulary`.
+
+        With `columns` they hold those node columns and both schedules. Without, they hold labels
+        and the shared schedule.
+        """

@@ -2,28 +2,31 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import replacing
-from jaxtree.packing.batch import Batch, pack_arrays
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.packing.batch import Batch, Room, pack_arrays
+from jaxtree.packing.schedule import SCHEDULE_VERSION, Block, Schedule
 from jaxtree.storage.archive import read_archive, write_archive
+from jaxtree.storage.column_arrays import column_arrays, column_from_arrays
 from jaxtree.trees.forest import Forest, as_forest, concatenate
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 
 class Index(NamedTuple):
-    """What a folder holds: the labels as first met, and for each shard its sizes and its hash."""
+    """What a folder holds: labels and columns as first met, and each shard's sizes and hash."""
 
     labels: Vocabulary
     trees: list[int]
     nodes: list[int]
     hashes: list[str]
+    node_columns: list[str]
 
 
 def write_folder(forests: Iterable[Forest], folder: Path, nodes: int) -> None:
@@ -32,77 +35,124 @@ def write_folder(forests: Iterable[Forest], folder: Path, nodes: int) -> None:
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise JaxtreeError(f"{folder} is already there; name a new folder, or delete it")
         scratch.mkdir()
-        index = Index(Vocabulary(), [], [], [])
+        (scratch / "cache").mkdir()
+        index = Index(Vocabulary(), [], [], [], [])
         for number, part in enumerate(_cut(forests, nodes)):
             index = index._replace(
-                labels=Vocabulary(dict.fromkeys([*index.labels, *part.labels_present()]))
+                labels=Vocabulary(dict.fromkeys([*index.labels, *part.labels_present()])),
+                node_columns=list(dict.fromkeys([*index.node_columns, *part.node_columns])),
             )
-            batch = pack_arrays(part, index.labels, unshared=False)
             index.trees.append(len(part))
             index.nodes.append(part.num_nodes)
-            index.hashes.append(
-                hashlib.sha256(np.append(batch.parents, batch.labels).data).hexdigest()
-            )
-            arrays = {"parents": batch.parents, "labels": batch.labels, "twin": batch.shared.twin}
-            header = {"hash": index.hashes[-1], "blocks": int(batch.shared.num_blocks)}
-            arrays |= batch.shared.blocks._asdict()
-            write_archive(_shard_path(scratch, number), "shard", header, arrays)
+            index.hashes.append(_write_shard(scratch, number, part, index.labels))
         write_archive(scratch / "index.npz", "shard index", index._asdict(), {})
 
 
 def read_index(folder: Path) -> Index:
     with read_archive(folder / "index.npz", "shard index") as (header, _):
         trees, nodes = ([int(size) for size in header[name]] for name in ("trees", "nodes"))
-        return Index(Vocabulary(header["labels"]), trees, nodes, header["hashes"])
+        columns = header.get("node_columns", [])  # version 1 had none
+        return Index(Vocabulary(header["labels"]), trees, nodes, header["hashes"], columns)
 
 
-def read_shard(folder: Path, index: Index, number: int) -> Batch:
-    """A batch of NumPy arrays in the index's labels, with the shared schedule alone."""
-    with read_archive(_shard_path(folder, number), "shard") as (header, arrays):
+def read_forest(folder: Path, index: Index, number: int) -> Forest:
+    """A shard's trees. A node column that only other shards have holds None."""
+    with _open_shard(folder, index, number) as (header, arrays):
+        columns = dict.fromkeys(index.node_columns, np.full(index.nodes[number], None))
+        for place, name in enumerate(header.get("node_columns", [])):
+            columns[name] = column_from_arrays(f"column{place}", arrays)
+        parents, labels = arrays["parents"], arrays["labels"]
+        return Forest.from_arrays(parents, labels, index.labels, node_columns=columns)
+
+
+def read_labels_batch(folder: Path, index: Index, number: int) -> Batch:
+    """A batch of NumPy arrays in the index's labels, with no columns and the shared schedule."""
+    with _open_shard(folder, index, number) as (_, arrays):
+        parents, labels = arrays["parents"], arrays["labels"]
+    room = Room.usual(len(parents), index.trees[number])
+    if (schedule := _cached_schedule(folder, index, number, room)) is None:
+        return _labels_batch(read_forest(folder, index, number), index.labels)
+    padding = 0, room.nodes - len(parents)
+    parents = np.pad(parents, padding, constant_values=-1)
+    fields: dict = {
+        "tree_mask": np.arange(room.trees, dtype=np.int32) < index.trees[number],
+        "node_mask": np.arange(room.nodes, dtype=np.int32) < index.nodes[number],
+        "labels": np.pad(labels, padding, constant_values=MISSING),
+        "parents": parents,
+        "tree_index": np.minimum(np.cumsum(parents < 0, dtype=np.int32) - 1, room.trees - 1),
+        "elders": None,
+        "unshared": None,
+    }
+    return Batch(**fields, shared=schedule, vocabulary=index.labels)
+
+
+def _labels_batch(trees: Forest, labels: Vocabulary) -> Batch:
+    return pack_arrays(trees, labels, columns=(), unshared=False)
+
+
+def _file_name(number: int) -> str:
+    return f"shard-{number:06}.npz"
+
+
+def _write_shard(folder: Path, number: int, trees: Forest, labels: Vocabulary) -> str:
+    """Write the trees and the cache of their schedule, and return their hash."""
+    arrays = {"parents": trees.parents, "labels": trees.codes_in(labels)}
+    for place, values in enumerate(trees.node_columns.values()):
+        arrays |= column_arrays(f"column{place}", values)
+    digest = hashlib.sha256(repr(list(trees.node_columns)).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    header: dict[str, Any] = {"hash": digest.hexdigest(), "node_columns": list(trees.node_columns)}
+    write_archive(folder / _file_name(number), "shard", header, arrays)
+
+    blocks, used, twin = _labels_batch(trees, labels).shared
+    header = {"hash": header["hash"], "schedule_version": SCHEDULE_VERSION, "blocks": int(used)}
+    path = folder / "cache" / _file_name(number)
+    write_archive(path, "schedule", header, {"twin": twin, **blocks._asdict()})
+    return header["hash"]
+
+
+@contextmanager
+def _open_shard(folder: Path, index: Index, number: int) -> Iterator[tuple[dict, dict]]:
+    with read_archive(folder / _file_name(number), "shard") as (header, arrays):
         if header["hash"] != index.hashes[number]:
             raise JaxtreeError("this shard belongs to another corpus, or to another place in it")
-        blocks = Block._make(arrays.get(name, arrays.get("has_younger")) for name in Block._fields)
-        schedule = Schedule._make([blocks, np.int32(header["blocks"]), arrays["twin"]])
-        parents, num_trees = arrays["parents"], len(arrays["twin"])
-        tree_index = np.minimum(np.cumsum(parents < 0, dtype=np.int32) - 1, num_trees - 1)
-        fields: dict = {
-            "tree_mask": np.arange(num_trees, dtype=np.int32) < index.trees[number],
-            "node_mask": np.arange(len(parents), dtype=np.int32) < index.nodes[number],
-            "labels": arrays["labels"],
-            "parents": parents,
-            "tree_index": tree_index,
-            "elders": None,
-            "unshared": None,
-        }
-        batch = Batch(**fields, shared=schedule, vocabulary=index.labels)
-        _check_ranges(batch)
-        return batch
+        nodes = index.nodes[number]
+        for name, limit in {"parents": nodes, "labels": len(index.labels)}.items():
+            arrays[name] = arrays[name][:nodes]  # version 1 padded them
+            _check_range(arrays[name], (nodes,), -1, limit - 1)
+        yield header, arrays
 
 
-def _shard_path(folder: Path, number: int) -> Path:
-    return folder / f"shard-{number:06}.npz"
+def _cached_schedule(folder: Path, index: Index, number: int, room: Room) -> Schedule | None:
+    """None if the cache is absent, damaged, or made for other trees or by another scheduler."""
+    path = folder / "cache" / _file_name(number)
+    with suppress(JaxtreeError), read_archive(path, "schedule") as (header, arrays):
+        if (header["hash"], header["schedule_version"]) == (index.hashes[number], SCHEDULE_VERSION):
+            blocks = Block._make(arrays[name] for name in Block._fields)
+            schedule = Schedule._make([blocks, np.int32(header["blocks"]), arrays["twin"]])
+            _check_schedule(schedule, len(index.labels), room.trees)
+            return schedule
+    return None
 
 
-def _check_ranges(batch: Batch) -> None:
+def _check_schedule(schedule: Schedule, labels: int, trees: int) -> None:
     """The recursion trusts its indices, so one out of range would reach memory that is not ours."""
-    (blocks, used, twin), (room, steps, lanes) = batch.shared, batch.shared.layout
-    labels, nodes, grid = len(batch.vocabulary), batch.parents.shape, (room, steps, lanes)
-    rules = [
-        (batch.labels, nodes, MISSING, labels - 1),
-        (batch.parents, nodes, -1, nodes[0] - 1),
-        (twin, (len(twin),), 0, len(twin) - 1),
-        (used, (), 0, room),
-        (blocks.code, grid, 0, labels),
-        (blocks.children, grid, 0, steps * lanes - 1),
-        (blocks.has_right, grid, 0, 1),
-        (blocks.tree, grid, -1, len(twin) - 1),
-        (blocks.first_root_step, (room,), 1, steps),
-        (blocks.end_step, (room,), 1, steps),
-    ]
-    for array, shape, least, most in rules:
-        fits = array.shape == shape and array.dtype in (np.int32, bool)
-        if not (fits and least <= array.min() and array.max() <= most):
-            raise ValueError("an index is out of range")
+    (blocks, used, twin), grid = schedule, schedule.layout
+    _check_range(twin, (trees,), 0, trees - 1)
+    _check_range(used, (), 0, grid.blocks)
+    _check_range(blocks.code, grid, 0, labels)
+    _check_range(blocks.children, grid, 0, grid.steps * grid.lanes - 1)
+    _check_range(blocks.has_right, grid, 0, 1)
+    _check_range(blocks.tree, grid, -1, trees - 1)
+    _check_range(blocks.first_root_step, (grid.blocks,), 1, grid.steps)
+    _check_range(blocks.end_step, (grid.blocks,), 1, grid.steps)
+
+
+def _check_range(array: Any, shape: tuple[int, ...], least: int, most: int) -> None:
+    fits = array.shape == shape and array.dtype in (np.int32, bool)
+    if not (fits and least <= array.min() and array.max() <= most):
+        raise ValueError("an index is out of range")
 
 
 def _cut(forests: Iterable[Forest], nodes: int) -> Iterator[Forest]:
@@ -110,12 +160,13 @@ def _cut(forests: Iterable[Forest], nodes: int) -> Iterator[Forest]:
     waiting: list[Forest] = []
     room = nodes
     for given in forests:
-        forest, start = replace(as_forest(given), columns={}, node_columns={}), 0
+        forest, start = replace(as_forest(given), columns={}), 0
         while start < len(forest):
             stop = int(np.searchsorted(forest.offsets, forest.offsets[start] + room, "right")) - 1
             stop = max(stop, start if waiting else start + 1)
-            waiting.append(forest[start:stop])
-            room, start = room - waiting[-1].num_nodes, stop
+            if stop > start:
+                waiting.append(forest[start:stop])
+                room, start = room - waiting[-1].num_nodes, stop
             if stop < len(forest):
                 yield concatenate(waiting)
                 waiting, room = [], nodes
