@@ -2,48 +2,41 @@
 
 import re
 from functools import partial
-from itertools import repeat
 
 import numpy as np
 
-from jaxtree.errors import JaxtreeError
-from jaxtree.formats import nesting
-from jaxtree.formats.records import Format, Tree, excerpt
+from jaxtree.formats import cutting, nesting
+from jaxtree.formats.buffers import Buffer, BufferFormat
+from jaxtree.formats.parts import Part
+from jaxtree.formats.records import excerpt
+from jaxtree.formats.spans import Coded, Spans
 from jaxtree.trees.forest import Forest
+from jaxtree.trees.topology import parents_from_depths
 
+_BRACES = b"{}"
 _MISSING = r"\?"
-_NODE = re.compile(r"\{((?:[^{}\\]+|\\.?)*+)(\}?)([^{]*)", re.DOTALL)
 _ESCAPE = re.compile(r"\\([{}\\])")
 _NEEDS_ESCAPE = re.compile(r"[{}]|\\(?=[{}\\]|\??\Z)")
 
 
-def parse(text: str) -> list[Tree]:
+def parse(buffer: Buffer) -> Part:
     """A label is everything from an opening brace to the next brace, spaces included."""
-    before, *pieces = text.split("{")
-    _check_blank(before)
-    escaped = "\\" in text
-    trees = []
-    parents: list[int] = []
-    labels: list[str] = []
-    current = -1
-    nodes = _NODE.findall(text) if escaped else map(str.partition, pieces, repeat("}"))
-    for label, closes, after in nodes:
-        parents.append(current)
-        if not closes:
-            current = len(labels)
-        labels.append(label)
-        for character in after:
-            if character == "}" and current >= 0:
-                current = parents[current]
-            elif not character.isspace():
-                _check_blank(after.replace("}", "").strip() or "}")
-        if current < 0:
-            trees.append(Tree(parents, list(map(_read, labels)) if escaped else labels))
-            parents, labels = [], []
-    if parents:
-        plain = _ESCAPE.sub("", text)
-        raise nesting.unclosed(plain.count("{") - plain.count("}"), "{")
-    return trees
+    positions, kinds, depths = nesting.tokens(buffer, nesting.plain(buffer, escapes=True), _BRACES)
+    before = Spans(buffer.data, np.append(0, positions[:-1] + 1), positions)
+    opens = kinds == _BRACES[0]
+    gaps = before.take(np.flatnonzero(~np.roll(opens, 1) & (before.starts < positions))).trimmed()
+    stray = gaps.take(gaps.filled())
+    buffer.refuse(
+        stray.starts,
+        lambda i: f"{excerpt(stray.text(i))} does not follow a '{{', so it is no node's label",
+    )
+    nodes = np.flatnonzero(opens)
+    labels = before.take(nodes + 1).coded()
+    if cutting.BACKSLASH in buffer.text:
+        labels = Coded(labels.codes, list(map(_unescaped, labels.names)))
+    depths = depths.take(nodes) - 1
+    records = buffer.record_at(positions[nodes[depths == 0]])
+    return Part(parents_from_depths(depths), labels, records=records)
 
 
 def write(forest: Forest) -> list[str]:
@@ -52,14 +45,7 @@ def write(forest: Forest) -> list[str]:
     return nesting.joined(forest, (nesting.spelled(forest, _opening) + closers).tolist())
 
 
-def _check_blank(text: str) -> None:
-    if text := text.strip():
-        if text[0] == "}":
-            raise nesting.unopened("}")
-        raise JaxtreeError(f"{excerpt(text)} does not follow a '{{', so it is no node's label")
-
-
-def _read(label: str) -> str | None:
+def _unescaped(label: str) -> str | None:
     return None if label == _MISSING else _ESCAPE.sub(r"\1", label)
 
 
@@ -67,6 +53,4 @@ def _opening(label: str | None) -> str:
     return "{" + (_MISSING if label is None else _NEEDS_ESCAPE.sub(r"\\\g<0>", label))
 
 
-FORMAT = Format(
-    parse, partial(nesting.balanced_lines, opener="{", closer="}"), write, endings=(".bracket",)
-)
+FORMAT = BufferFormat(parse, partial(cutting.balanced_lines, _BRACES), write, endings=(".bracket",))

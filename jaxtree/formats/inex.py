@@ -2,31 +2,37 @@
 
 import re
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import sexpr
-from jaxtree.formats.records import Format, Tree
+from jaxtree.formats import nesting, sexpr
+from jaxtree.formats.buffers import Buffer, BufferFormat, each, refuse_all_but_one
+from jaxtree.formats.parts import Part
+from jaxtree.trees.topology import parents_from_depths
 
 _LEAF = re.compile(r"\(\s*\$\s*\)")
 
 
-def parse(text: str) -> list[Tree]:
+def parse(buffer: Buffer) -> Part:
     """A tag is followed by its children in brackets; `($)` only marks a leaf."""
+    classes, texts = zip(*each(_class_and_tree, buffer.texts()), strict=True)
+    buffer = Buffer.of(texts)
+    tags, (positions, kinds, depths) = sexpr.tokens(buffer, nesting.plain(buffer))
+    opens = kinds == sexpr.OPEN
+    is_tag = ~(opens | (kinds == sexpr.CLOSE) | (kinds == nesting.END))
+    buffer.refuse(positions[opens & ~np.roll(is_tag, 1)], "a '(' has no tag before it")
+    depths = depths[is_tag]
+    records = buffer.record_at(tags.starts[depths == 0])
+    part = Part(parents_from_depths(depths), tags.coded(), records=records)
+    refuse_all_but_one(part, len(buffer), "expected one tag outside any bracket")
+    return part._replace(columns={"class": np.array(classes, object)})
+
+
+def _class_and_tree(text: str) -> tuple[str, str]:
     category, colon, tree = text.partition(":")
     if not colon or "(" in category:
         raise JaxtreeError("expected a class, a colon and a tree, such as 3:1(2($) 4($))")
-    # Moving each bracket in front of its tag gives an s-expression.
-    *opening, last = _LEAF.sub(" ", tree).split("(")
-    moved = []
-    for piece in opening:
-        before, _, tag = piece.replace(")", ") ").rstrip().rpartition(" ")
-        if not tag or tag == ")":
-            raise JaxtreeError("a '(' has no tag before it")
-        moved.append(f"{before} ({tag} ")
-    body = "".join(moved) + last
-    parsed = sexpr.parse(body if opening or len(last.split()) != 1 else f"({body})")
-    if len(parsed) != 1:
-        raise JaxtreeError(f"expected one tree after the class, but found {len(parsed)}")
-    return [Tree(parsed[0].parents, parsed[0].labels, cells={"class": category.strip()})]
+    return category.strip(), _LEAF.sub(" ", tree)
 
 
-FORMAT = Format(parse, endings=(".inex",))
+FORMAT = BufferFormat(parse, endings=(".inex",))

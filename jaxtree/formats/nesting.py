@@ -1,38 +1,66 @@
 """What the formats that nest brackets have in common."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import Records
+from jaxtree.formats import cutting
+from jaxtree.formats.buffers import Buffer
+from jaxtree.formats.spans import Bytes
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 
-_COMMENTS = ("#", "*x*")  # the second frames the notice above a Penn Treebank file
-_ESCAPED = re.compile(r"\\.")
+END = 0xFF
+"""Stands for the end of a record. UTF-8 never uses this byte."""
+
+LETTER = ord("x")
+"""Stands for a byte that an escape or quotes have robbed of its meaning."""
 
 
-def balanced_lines(text: str, opener: str, closer: str) -> Records:
-    """Runs of lines in which the brackets balance."""
-    rows = text.split("\n")
-    start = depth = 0
-    for index, row in enumerate(rows):
-        if depth == 0:
-            start = index
-            if not row or row.isspace() or row.startswith(_COMMENTS):
-                continue
-        plain = _ESCAPED.sub("", row) if "\\" in row else row
-        depth = max(0, depth + plain.count(opener) - plain.count(closer))
-        if depth == 0:
-            yield start + 1, "\n".join(rows[start : index + 1])
-    if depth:
-        # A bracket was never closed. Cutting at the margin keeps the later trees out of its record.
-        starts = [i for i in range(start + 1, len(rows)) if rows[i].startswith(opener)]
-        for first, end in pairwise([start, *starts, len(rows)]):
-            yield first + 1, "\n".join(rows[first:end])
+class Tokens(NamedTuple):
+    """The bytes that give a buffer its structure, and the depth of brackets after each."""
+
+    positions: Int[np.ndarray, " tokens"]
+    kinds: Bytes
+    depths: Int[np.ndarray, " tokens"]
+
+
+def plain(buffer: Buffer, escapes: bool = False) -> Bytes:
+    """A copy of the bytes to find tokens in. With `escapes`, a backslash hides the next byte."""
+    data = buffer.data.copy()
+    if escapes and cutting.BACKSLASH in buffer.text:
+        data[cutting.escaped(data)] = LETTER
+    data[buffer.offsets[1:] - 1] = END
+    return data
+
+
+def tokens(
+    buffer: Buffer, data: Bytes, brackets: bytes, also: Bool[np.ndarray, " bytes"] | None = None
+) -> Tokens:
+    """The brackets, each `END`, and the bytes that `also` marks. Refuses unbalanced records."""
+    opener, closer = brackets
+    is_token = (data == opener) | (data == closer) | (data == END)
+    positions = np.flatnonzero(is_token if also is None else is_token | also)
+    kinds = data.take(positions)
+    steps = (kinds == opener).view(np.int8) - (kinds == closer).view(np.int8)
+    after = np.cumsum(steps, dtype=np.int32)
+    ends = np.flatnonzero(kinds == END)
+    if after[ends].any() or after.min() < 0:
+        before = np.append(0, after[ends[:-1]])
+        left = after[ends] - before
+        dips = np.minimum.reduceat(after, np.append(0, ends[:-1] + 1)) < before
+        bad = np.flatnonzero(dips | (left > 0))
+        buffer.refuse(
+            positions[ends[bad]],
+            lambda i: (
+                unopened(chr(closer)) if dips[bad[i]] else unclosed(left[bad[i]], chr(opener))
+            ),
+        )
+    return Tokens(positions, kinds, after)
 
 
 def unclosed(count: int, opener: str) -> JaxtreeError:

@@ -5,11 +5,14 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import markup, nesting, python
-from jaxtree.formats.collector import Collector
+from jaxtree.formats.buffers import attempt
+from jaxtree.formats.parts import Collector, Part, Piece
 from jaxtree.formats.records import INPUT_INDEX, Tree, excerpt, preorder
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, Skipped
 
 
 def from_objects(objects: Any, *, on_error: str = "raise", **options: Any) -> Forest:
@@ -32,15 +35,20 @@ def from_objects(objects: Any, *, on_error: str = "raise", **options: Any) -> Fo
     if isinstance(objects, str | bytes):
         raise JaxtreeError("this is text: use parse(), or write a lone node as (label,)")
     is_many = _converter(objects) is None and isinstance(objects, Iterable)
-    for position, item in enumerate(objects if is_many else [objects]):
-        try:
-            convert = _converter(item) or _nested
-            if unknown := options.keys() - list(inspect.signature(convert).parameters)[1:]:
-                raise JaxtreeError(f"a {type(item).__name__} has no option {min(unknown)!r}")
-            for tree in convert(item, **options):
-                collector.add(tree)
-        except JaxtreeError as error:
-            collector.fail(f"object {position}", error)
+    items = list(objects) if is_many else [objects]
+
+    def trees(item: Any) -> list[Tree]:
+        convert = _converter(item) or _nested
+        if unknown := options.keys() - list(inspect.signature(convert).parameters)[1:]:
+            raise JaxtreeError(f"a {type(item).__name__} has no option {min(unknown)!r}")
+        return convert(item, **options)
+
+    good, causes = attempt(trees, items)
+    part = Part.of(good)
+    skipped = {index: Skipped(f"object {index}", cause) for index, cause in causes.items()}
+    collector.add(
+        Piece(part, np.delete(np.arange(len(items)), list(causes))[part.records], skipped)
+    )
     return collector.forest()
 
 

@@ -1,21 +1,18 @@
 """Python source: an `ast` node is a node, labelled by its type. The code is never run."""
 
 import ast
-import threading
 import warnings
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import Format, Tree, preorder
+from jaxtree.formats.records import WARNING_FILTERS, Format, Tree, preorder
 
-# The filters belong to the whole process, so two threads must not swap them at once.
-_WARNING_FILTERS = threading.Lock()
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def parse(source: str | bytes, *, functions: bool = False) -> list[Tree]:
     """One tree for the module or, with `functions`, one for each function and method."""
     try:
-        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+        with WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             module = ast.parse(source)
     except SyntaxError as error:
         place = f", line {error.lineno}" if error.lineno else ""

@@ -1,22 +1,28 @@
 """One format with its options, applied to strings, documents and tables."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import registry, sources, tables
-from jaxtree.formats.collector import Outcome
-from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Tree, excerpt
+from jaxtree.formats.buffers import BadRecords, Buffer, BufferFormat, attempt, refuse_all_but_one
+from jaxtree.formats.cutting import NEWLINE, Cut
+from jaxtree.formats.parts import Part, Piece
+from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Format, Tree, too_large
 from jaxtree.trees.forest import Skipped
 
-Parser = Callable[[Any], list[Tree]]
+Place = Callable[[int], str]
+"""How a message refers to the record with some number."""
 
 
 class Reader:
-    """Yields a tree for each good record and a `Skipped` for each bad one.
+    """Yields the input in pieces, each with the trees of its good records and its bad ones.
 
     A fault of a whole file, or of the options, is raised: skipping would hide it.
     """
@@ -28,6 +34,7 @@ class Reader:
         column: str | int | None = None,
         id_column: str | None = None,
         encoding: str | None = None,
+        sheet: str | None = None,
     ) -> None:
         self.format = registry.named(format)
         parameters = inspect.signature(self.format.parse).parameters.values()
@@ -41,95 +48,183 @@ class Reader:
             raise JaxtreeError(f"the format {format} has no option {min(unknown)!r}")
         if id_column is not None and column is None:
             raise JaxtreeError("an id column needs a table: name the column of trees too")
-        self._column, self._id_column, self._encoding = column, id_column, encoding
+        self._column, self._id_column = column, id_column
+        self._encoding, self._sheet = encoding, sheet
         self._has_columns = "column" in known
         self._takes_parts = bool(self._options.keys() & {"element", "functions"})
-        self.by_file = self.format.split is None and column is None
+        self.by_file = registry.is_document(format) and column is None
 
-    def strings(self, texts: list[Any]) -> Iterator[Outcome]:
+    def strings(self, items: list[Any]) -> Iterator[Piece]:
         """The tree in each string."""
-        parser = self._parser(text for text in texts if isinstance(text, str))
-        for position, text in enumerate(texts):
-            try:
-                yield from self._cell(parser, text)
-            except JaxtreeError as error:
-                yield Skipped(f"string {position}", str(error))
+        causes = {
+            index: f"expected a string, not a {type(item).__name__}"
+            for index, item in enumerate(items)
+            if not isinstance(item, str)
+        }
+        texts = [item if isinstance(item, str) else "" for item in items] if causes else items
+        for _, piece in self._cells(texts, np.arange(len(texts)), causes, "string {}".format):
+            yield piece
 
-    def document(self, text: Any, place: str) -> Iterator[Outcome]:
-        """The trees in the whole text of a file."""
-        records = list(self.format.split(text)) if self.format.split else [(0, text)]
-        parser = self._parser(record for _, record in records)
-        for line, record in records:
-            try:
-                yield from self._record(parser, record)
-            except JaxtreeError as error:
-                yield Skipped(f"{place}, line {line}" if line else place, str(error))
+    def document(self, stretches: Iterable[str], name: str) -> Iterator[Piece]:
+        """The trees in the text of a file, which may come in several stretches."""
 
-    def file(self, path: Path) -> Iterator[Outcome]:
-        """The trees in a file, or in a column of it."""
-        place, ending = sources.describe(path), sources.ending(path)
-        is_table = ending in tables.SEPARATORS and not self._has_columns
+        def place(line: int) -> str:
+            return f"{name}, line {line}" if line else name
+
+        blocks = sources.whole_lines(stretches)
+        if isinstance(self.format, BufferFormat):
+            for buffer in self.format.settle(self.format.unwrap(_buffers(blocks, self.format.cut))):
+                yield self._buffer(buffer, {}, place)
+        elif self.format.split is None:
+            yield self._records(["".join(stretches).removeprefix("\ufeff")], [0], {}, place)
+        elif records := list(self.format.split("".join(blocks))):
+            lines, texts = zip(*records, strict=True)
+            for run in _runs(texts):
+                yield self._records(texts[run], lines[run], {}, place)
+
+    def file(self, path: Path, limited: bool) -> Iterator[Piece]:
+        """The trees in a file, or in a column of it. `limited` applies the limit on its size."""
+        name = sources.describe(path)
+        is_table = sources.ending(path) in tables.ENDINGS and not self._has_columns
+        limited |= self._column is None and isinstance(self.format, Format)
         try:
-            data = sources.read_bytes(path)
-            if self.by_file and not is_table and self._encoding is None:
-                return self.document(data, place)
-            text = sources.decode(data, self._encoding or "utf-8")
-            if self._column is None and not is_table:
-                return self.document(text, place)
-            rows = list(tables.rows(text, self._column, ending))
-            return self._rows(rows, self._id_name(rows), place)
+            if is_table or self._column is not None:
+                yield from self._table(path, limited)
+            elif self._sheet is not None:
+                raise JaxtreeError("only a workbook has sheets")
+            elif self.by_file and self._encoding is None:
+                # Such a format declares its own encoding.
+                yield self._records([b"".join(sources.chunks(path))], [0], {}, lambda _: name)
+            else:
+                yield from self.document(sources.texts(path, self._encoding, limited), name)
         except JaxtreeError as error:
-            raise JaxtreeError(f"{place}: {error}") from None
+            raise JaxtreeError(f"{name}: {error}") from None
 
-    def _rows(self, rows: list[tables.Row], id_name: str | None, place: str) -> Iterator[Outcome]:
-        parser = self._parser(row.tree for row in rows)
-        for line, text, cells, fault in rows:
+    def _table(self, path: Path, limited: bool) -> Iterator[Piece]:
+        table = tables.Table(path, self._column, self._encoding, self._sheet, limited)
+        if self._id_column is not None:
+            id_name = table.named(self._id_column, "id column")
+        else:
+            others = [name for name in table.names if name != table.column]
+            id_name = next((others[index] for index in tables.find(others, "id")), "")
+        for lines, cells, causes in table.batches():
+            texts = cells[table.column].tolist()
+            for run, piece in self._cells(texts, lines, causes, table.place):
+                rows = {name: column[run][piece.records] for name, column in cells.items()}
+                ids = rows[id_name].tolist() if id_name else piece.part.ids
+                del rows[table.column]
+                part = piece.part._replace(columns={**piece.part.columns, **rows}, ids=ids)
+                yield piece._replace(part=part)
+
+    def _cells(
+        self, texts: Sequence[str], lines: np.ndarray, causes: dict[int, str], place: Place
+    ) -> Iterator[tuple[slice, Piece]]:
+        """Texts that hold one tree each, of which some are already known to be bad."""
+        blank = [index for index, text in enumerate(texts) if not text or text.isspace()]
+        causes = dict.fromkeys(blank, "it is empty, so there is no tree") | causes
+        bad, runs = np.array(sorted(causes), np.intp), _runs(texts)
+
+        def within(run: slice) -> dict[int, str]:
+            first, after = np.searchsorted(bad, [run.start, run.stop])
+            return {index - run.start: causes[index] for index in bad[first:after].tolist()}
+
+        if isinstance(self.format, Format):
+            for run in runs:
+                yield run, self._records(texts[run], lines[run], within(run), place, single=True)
+            return
+        buffers = self.format.settle(Buffer.of(texts[run], lines[run]) for run in runs)
+        for run, buffer in zip(runs, buffers, strict=True):
+            yield run, self._buffer(buffer, within(run), place, single=True)
+
+    def _buffer(
+        self, buffer: Buffer, causes: dict[int, str], place: Place, single: bool = False
+    ) -> Piece:
+        """Parse a buffer, and again without the bad records for as long as there are any."""
+        assert isinstance(self.format, BufferFormat)
+        for index in np.flatnonzero(np.diff(buffer.offsets) > MAX_BRACKETS).tolist():
+            if cause := _past_limit(buffer.record(index)):
+                causes[index] = cause
+        while len(kept := np.delete(np.arange(len(buffer)), list(causes))):
             try:
-                if fault:
-                    raise JaxtreeError(fault)
-                for parents, labels, name, own, facts in self._cell(parser, text):
-                    name = cells[id_name] if id_name else name
-                    yield Tree(parents, labels, name, {**own, **cells} if own else cells, facts)
-            except JaxtreeError as error:
-                yield Skipped(f"{place}, line {line}", str(error))
+                good = buffer.take(kept) if causes else buffer
+                part = self.format.parse(good, **buffer.context, **self._options)
+                if single:
+                    refuse_all_but_one(part, len(kept))
+                return _piece(part, kept, causes, buffer.lines, place)
+            except BadRecords as bad:
+                causes |= {int(kept[index]): cause for index, cause in bad.causes.items()}
+        return _piece(Part.of([]), kept, causes, buffer.lines, place)
 
-    def _id_name(self, rows: list[tables.Row]) -> str | None:
-        names = list(rows[0].cells) if rows else []
-        found = tables.find(names, str("id" if self._id_column is None else self._id_column))
-        if rows and not found and self._id_column is not None:
-            others = ", ".join(map(excerpt, names[:30]))
-            raise JaxtreeError(f"there is no id column {self._id_column!r}, only {others}")
-        return names[found[0]] if found else None
+    def _records(
+        self,
+        texts: Sequence[Any],
+        lines: Any,
+        causes: dict[int, str],
+        place: Place,
+        single: bool = False,
+    ) -> Piece:
+        """Parse records one by one."""
+        assert isinstance(self.format, Format)
+        parse = partial(self.format.parse, **self._options)
 
-    def _parser(self, records: Iterable[str]) -> Parser:
-        settled = self.format.settle(list(records)) if self.format.settle else {}
-        return partial(self.format.parse, **(settled | self._options))
+        def trees(index: int) -> list[Tree]:
+            # A large XML file is a collection of small trees.
+            is_limited = len(texts[index]) > MAX_BRACKETS and "element" not in self._options
+            if cause := causes.get(index) or (is_limited and _past_limit(texts[index])):
+                raise JaxtreeError(cause)
+            found = parse(texts[index])
+            if single and len(found) != 1 and not self._takes_parts:
+                raise JaxtreeError(f"expected one tree, but found {len(found)}")
+            return found
 
-    def _cell(self, parser: Parser, text: Any) -> list[Tree]:
-        if not isinstance(text, str):
-            raise JaxtreeError(f"expected a string, not a {type(text).__name__}")
-        if not text or text.isspace():
-            raise JaxtreeError("it is empty, so there is no tree")
-        trees = self._record(parser, text)
-        if len(trees) != 1 and not self._takes_parts:
-            raise JaxtreeError(f"expected one tree, but found {len(trees)}")
-        return trees
-
-    def _record(self, parser: Parser, record: str | bytes) -> list[Tree]:
-        # A large XML file is a collection of small trees.
-        if len(record) > MAX_BRACKETS and "element" not in self._options:
-            _check_size(record)
-        return parser(record)
+        good, bad = attempt(trees, range(len(texts)))
+        part = Part.of(good)
+        if self.format.finish and len(part.parents):
+            part = self.format.finish(part, **self._options)
+        return _piece(part, np.delete(np.arange(len(texts)), list(bad)), bad, lines, place)
 
 
-def _check_size(record: str | bytes) -> None:
+def _piece(part: Part, kept: np.ndarray, causes: dict[int, str], lines: Any, place: Place) -> Piece:
+    skipped = {index: Skipped(place(lines[index]), cause) for index, cause in causes.items()}
+    return Piece(part, kept if part.records is None else kept[part.records], skipped)
+
+
+def _buffers(blocks: Iterable[str], cut: Cut) -> Iterator[Buffer]:
+    """The whole records of each block. One that may go on waits for the next block."""
+    line, held = 1, 0
+    waiting: list[bytes] = []
+    for block, following in pairwise(chain(blocks, [None])):
+        waiting.append(block.encode(errors="backslashreplace"))  # type: ignore[union-attr]
+        is_last = following is None
+        # Waiting until a long record has doubled keeps the time linear.
+        if not is_last and sum(map(len, waiting)) < 2 * held:
+            continue
+        text = b"".join(waiting)
+        if not text.endswith(b"\n"):
+            text += b"\n"
+        records = cut(text, is_last or held > MAX_RECORD_LENGTH)
+        end = len(text)
+        if not is_last and len(records.starts):
+            end, records = records.starts[-1], records.take(slice(-1))
+        breaks = np.flatnonzero(records.data[:end] == NEWLINE)
+        if len(records.starts):
+            yield Buffer.cut(text, records, line + np.searchsorted(breaks, records.starts))
+        elif held > MAX_RECORD_LENGTH:
+            raise JaxtreeError(f"line {line}: {too_large()}")
+        line, held, waiting = line + len(breaks), len(text) - end, [text[end:]]
+
+
+def _runs(texts: Sequence[str]) -> list[slice]:
+    """Consecutive texts, about a block's worth at a time."""
+    lengths = np.fromiter(map(len, texts), np.intp, len(texts)) + 1
+    blocks = (np.cumsum(lengths) - lengths) // sources.BLOCK_SIZE
+    starts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(texts)])]
+
+
+def _past_limit(record: str | bytes) -> str | None:
     if len(record) > MAX_RECORD_LENGTH:
-        limit = f"{MAX_RECORD_LENGTH:,} characters"
-    elif isinstance(record, str) and max(map(record.count, "([{")) > MAX_BRACKETS:
-        limit = f"{MAX_BRACKETS:,} brackets"
-    else:
-        return
-    raise JaxtreeError(
-        f"the record is past the limit of {limit}; "
-        "split it, or build so large a tree with Forest.from_arrays"
-    )
+        return too_large()
+    if isinstance(record, str) and max(map(record.count, "([{")) > MAX_BRACKETS:
+        return too_large(f"{MAX_BRACKETS:,} brackets")
+    return None

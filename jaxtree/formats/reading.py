@@ -1,36 +1,54 @@
 """Reading trees from strings, files and folders."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
-from jaxtree.formats import registry, sources
-from jaxtree.formats.collector import Collector, Outcome
+from jaxtree.formats import node_rows, registry, sources
+from jaxtree.formats.parts import Collector, Piece
 from jaxtree.formats.reader import Reader
-from jaxtree.formats.records import Tree
 from jaxtree.trees.forest import Forest
+
+PIECE_NODES = 2**21
+"""`read_pieces` hands over a forest as soon as it has this many nodes."""
 
 
 def parse(
     strings: str | Iterable[str], format: str = "sexpr", *, on_error: str = "raise", **options: Any
 ) -> Forest:
-    """Parse strings that hold one tree each, or a single string that holds a whole file's text.
+    """Parse trees from text in memory.
 
-    `on_error` and the options are those of `read`.
+    Args:
+        strings: Strings that hold one tree each, or a single string with a whole file's text.
+        format: The notation.
+        on_error: `"skip"` leaves out bad records and lists them in `forest.skipped`.
+        **options: The format's options, as in `read`.
+
+    Returns:
+        The trees, in order.
 
     >>> parse(["(a b c)", "(a (b c))"]).parents.tolist()
     [-1, 0, 0, -1, 3, 4]
     """
     collector, reader = Collector(on_error), Reader(format, options)
     if isinstance(strings, str):
-        collector.extend(reader.document(strings.removeprefix("\ufeff"), "the text"))
+        pieces = reader.document([strings.removeprefix("\ufeff")], "the text")
     elif isinstance(strings, bytes | os.PathLike) or not isinstance(strings, Iterable):
         raise JaxtreeError(f"expected strings, not a {type(strings).__name__}")
+    elif isinstance(strings, Mapping) or hasattr(strings, "columns"):
+        raise JaxtreeError(
+            f"expected strings, not a whole {type(strings).__name__}: pass its column of trees "
+            "or, if it has a row for each node, use Forest.from_table"
+        )
     else:
-        collector.extend(reader.strings(list(strings)))
+        pieces = reader.strings(list(strings))
+    for piece in pieces:
+        collector.add(piece)
     return collector.forest()
 
 
@@ -43,65 +61,117 @@ def read(
     linkages: bool = False,
     id_column: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     **options: Any,
 ) -> Forest:
     """Read the trees of a file, of every file under a folder, or of standard input (`"-"`).
 
     Args:
         path: A name that ends in `.gz`, `.bz2` or `.xz` is decompressed.
-        format: The notation. By default the file's ending tells it.
-        column: The column of a CSV or TSV file that holds the trees: a name, or a position from 0
-            if there is no header. In `conllu` it is the column of labels, and in `svmlight` the
-            tree to take.
+        format: The notation, or `"nodes"` for a table with a row for each node. By default the
+            file's ending tells it.
+        column: The column of a table that holds the trees: a name, or a position from 0 if there
+            is no header. In `conllu` it is the column of labels, and in `svmlight` a tree's name.
         on_error: `"skip"` leaves out bad records and lists them in `forest.skipped`.
         linkages: Whether a sugar's label includes its bond to the parent.
-        id_column: The column that names the trees. By default `id`, if there is one.
+        id_column: The column that names the trees or, in `nodes`, the nodes. By default `id`.
         encoding: The encoding of the text, if it is not UTF-8.
-        **options: `attributes`, `text` and `element` for `xml` and `html`, and `functions`
-            for `python`.
+        sheet: The sheet of an Excel workbook. By default, the one that has the column.
+        **options: `attributes`, `text` and `element` for `xml` and `html`; `functions` for
+            `python`; the columns `parent`, `tree` and `label` for `nodes`.
+
+    Returns:
+        The trees, in order.
     """
+    collector = Collector(on_error)
+    settings = {"column": column, "id_column": id_column, "encoding": encoding, "sheet": sheet}
+    for piece in _pieces(path, format, on_error, True, linkages=linkages, **settings, **options):
+        collector.add(piece)
+    return collector.forest()
+
+
+def read_pieces(
+    path: Location, format: str | None = None, *, on_error: str = "raise", **options: Any
+) -> Iterator[Forest]:
+    """Read a file of any size, about two million nodes at a time.
+
+    Args:
+        path: As in `read`.
+        format: As in `read`.
+        on_error: As in `read`. Each forest lists the records that were skipped in its own stretch.
+        **options: Any other argument of `read`.
+
+    Returns:
+        At least one forest, each with its own vocabulary. Joined, they are what `read` gives.
+    """
+    collector = Collector(on_error)
+    for piece in _pieces(path, format, on_error, False, **options):
+        if collector.num_nodes >= PIECE_NODES:
+            yield collector.forest()
+        collector.add(piece)
+    yield collector.forest()
+
+
+def files_to_read(
+    folder: Path, format: str | None, column: str | int | None, also: Iterable[Path] = ()
+) -> list[Path]:
+    """The files that `read` takes from a folder, if it holds those in `also` too."""
+    files = [*sources.files_under(folder), *also]
+    return _of_format(files, format or registry.name_of_files(files, folder, None), column)
+
+
+def _of_format(files: list[Path], format: str, column: str | int | None) -> list[Path]:
+    if format.lower() == registry.NODES or column is not None or not registry.is_document(format):
+        return files
+    # Documents stand among other files, as the modules of a project do.
+    return [file for file in files if sources.ending(file) in registry.named(format).endings]
+
+
+def _pieces(
+    path: Location, format: str | None, on_error: str, limited: bool, **options: Any
+) -> Iterator[Piece]:
     if not isinstance(path, str | os.PathLike):
         raise JaxtreeError(f"expected a path, not a {type(path).__name__}; parse() takes strings")
-    collector, source = Collector(on_error), Path(path)
     if not os.fspath(path):
         raise JaxtreeError("the path is empty")
+    source = Path(path)
     is_folder = sources.is_folder(source)
     files = sources.files_under(source) if is_folder else [source]
-    format = format or _format_of(source, files)
-    reader = Reader(format, {**options, "linkages": linkages}, column, id_column, encoding)
+    if format is None and options.get("parent") is not None:
+        format = registry.NODES
+    format = format or registry.name_of_files(files, source, options.get("encoding"))
+    settings = [options.pop(name, None) for name in ("column", "id_column", "encoding", "sheet")]
+    is_nodes = str(format).lower() == registry.NODES
+    reader = (node_rows.Reader if is_nodes else Reader)(format, options, *settings)
     if not is_folder:
-        outcomes = reader.file(source)
-        collector.extend(_named(outcomes, source.name, source) if reader.by_file else outcomes)
-        return collector.forest()
-    if reader.by_file:
-        # Such files stand among others, as the modules of a project do.
-        files = [file for file in files if sources.ending(file) in reader.format.endings]
+        pieces = reader.file(source, limited)
+        yield from _named(list(pieces), source.name, source) if reader.by_file else pieces
+        return
+    files = _of_format(files, format, settings[0])
     if not files:
         raise JaxtreeError(f"{path}: the folder holds no {format} file")
     for file in files:
         try:
-            collector.extend(_named(reader.file(file), file.relative_to(source).as_posix(), file))
+            listed = list(reader.file(file, limited))
         except JaxtreeError as error:
             if on_error == "raise":
                 raise
-            collector.fail(str(file), str(error).removeprefix(f"{file}: "))
-    return collector.forest()
+            listed = [Piece.bad(str(file), str(error).removeprefix(f"{file}: "))]
+        yield from _named(listed, file.relative_to(source).as_posix(), file)
 
 
-def _format_of(source: Path, files: list[Path]) -> str:
-    endings = {sources.ending(file) for file in files} & registry.BY_ENDING.keys()
-    names = sorted({registry.BY_ENDING[ending] for ending in endings})
-    if len(names) > 1:
-        raise JaxtreeError(f"{source}: the folder mixes {' and '.join(names)}; give the format")
-    return registry.name_for(min(endings, default=""), sources.describe(source))
-
-
-def _named(outcomes: Iterable[Outcome], name: str, file: Path) -> Iterator[Outcome]:
+def _named(pieces: list[Piece], name: str, file: Path) -> Iterator[Piece]:
     """Makes ids distinct between files, and records each tree's file."""
-    listed = list(outcomes)
-    for position, outcome in enumerate(listed):
-        if isinstance(outcome, Tree):
-            own = outcome.id or (str(position) if len(listed) > 1 else None)
-            cells = {"file": str(file), **outcome.cells}
-            outcome = outcome._replace(id=f"{name}:{own}" if own else name, cells=cells)
-        yield outcome
+    is_alone = sum(piece.size for piece in pieces) == 1
+    seen = 0
+    for piece in pieces:
+        positions = (piece.positions() + seen).tolist()
+        ids = [
+            name if is_alone and not own else f"{name}:{own or position}"
+            for own, position in zip(
+                piece.part.ids or [""] * len(positions), positions, strict=True
+            )
+        ]
+        columns = {"file": np.full(len(ids), str(file), object), **piece.part.columns}
+        yield piece._replace(part=piece.part._replace(ids=ids, columns=columns))
+        seen += piece.size

@@ -1,5 +1,6 @@
-"""What a format is: a way to cut text into records, and to turn a record into trees."""
+"""Records, their limits, and the notations that are parsed one record at a time."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,9 @@ MAX_BRACKETS = 5_000_000
 
 MAX_OBJECT_NODES = 10_000_000
 """The most nodes in a tree of Python objects, which may share parts or contain itself."""
+
+WARNING_FILTERS = threading.Lock()
+"""The filters belong to the whole process, so two threads must not swap them at once."""
 
 INPUT_INDEX = "input_index"
 """The fact that holds each node's position as written, from a parser that reorders nodes."""
@@ -74,7 +78,7 @@ def preorder(
 
 @dataclass(frozen=True)
 class Format:
-    """A notation for trees.
+    """A notation that is parsed one record at a time.
 
     Attributes:
         parse: The trees of one record. Its keyword-only parameters are the format's options.
@@ -82,14 +86,22 @@ class Format:
             because the format declares its own encoding.
         write: One string for each tree.
         endings: The file endings that name this format.
-        settle: Options that only all the records together can decide.
+        finish: A last step on many records at once: from a `Part` and the options to a `Part`.
     """
 
     parse: Callable[..., list[Tree]]
     split: Callable[[str], Records] | None = lines
     write: Callable[[Forest], list[str]] | None = None
     endings: tuple[str, ...] = ()
-    settle: Callable[[list[str]], dict[str, Any]] | None = None
+    finish: Callable[..., Any] | None = None
+
+
+def too_large(limit: str = f"{MAX_RECORD_LENGTH:,} characters") -> str:
+    """Why a record past a limit is refused."""
+    return (
+        f"the record is past the limit of {limit}; "
+        "split it, or build so large a tree with Forest.from_arrays"
+    )
 
 
 def excerpt(text: str, length: int = 40) -> str:

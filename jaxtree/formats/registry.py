@@ -1,5 +1,8 @@
 """The formats, by name and by file ending."""
 
+import re
+from pathlib import Path
+
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import (
     bracket,
@@ -9,16 +12,19 @@ from jaxtree.formats import (
     newick,
     python,
     sexpr,
+    sources,
     svmlight,
     treeminer,
 )
+from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
 from jaxtree.formats.records import Format
 
-FORMATS = {
+FORMATS: dict[str, Format | BufferFormat] = {
     "sexpr": sexpr.FORMAT,
     "bracket": bracket.FORMAT,
     "newick": newick.FORMAT,
+    "nexus": newick.NEXUS,
     "xml": markup.XML,
     "html": markup.HTML,
     "conllu": conllu.FORMAT,
@@ -31,15 +37,55 @@ FORMATS = {
     "glycoct": glycoct.FORMAT,
     "wurcs": wurcs.FORMAT,
 }
+NODES = "nodes"
+"""The name for a table with a row for each node, which is no notation."""
+
 WRITABLE = [name for name, format in FORMATS.items() if format.write]
 BY_ENDING = {ending: name for name, format in FORMATS.items() for ending in format.endings}
 
 
-def named(name: str) -> Format:
+def named(name: str) -> Format | BufferFormat:
     """The format with this name, in any letter case."""
     if not isinstance(name, str) or name.lower() not in FORMATS:
-        raise JaxtreeError(f"unknown format {name!r}: choose from {', '.join(FORMATS)}")
+        raise JaxtreeError(
+            f"unknown format {name!r}: choose from {', '.join(FORMATS)} or, for a file, {NODES}"
+        )
     return FORMATS[name.lower()]
+
+
+def is_document(name: str) -> bool:
+    """Whether, in this format, a whole file is one record."""
+    return isinstance(format := named(name), Format) and format.split is None
+
+
+def name_of_files(files: list[Path], source: Path, encoding: str | None) -> str:
+    """The name of the format that the endings of a file, or of a folder's files, stand for."""
+    examples = {sources.ending(file): file for file in reversed(files)}
+    names = {
+        "sexpr" if ending == ".tree" and _is_treebank(file, encoding) else BY_ENDING[ending]
+        for ending, file in examples.items()
+        if ending in BY_ENDING
+    }
+    if names == {"newick", "nexus"}:
+        return "newick"
+    if len(names) > 1:
+        raise JaxtreeError(
+            f"{source}: the folder mixes {' and '.join(sorted(names))}; give the format"
+        )
+    return names.pop() if names else name_for("", sources.describe(source))
+
+
+def _is_treebank(file: Path, encoding: str | None) -> bool:
+    """Treebanks and phylogenies share `.tree`. Only in a treebank does a `(` follow a word."""
+    try:
+        head = next(sources.whole_lines(sources.texts(file, encoding)), "")
+    except JaxtreeError:
+        return False  # Reading it will give the cause.
+    start = re.search(r"^[ \t]*\(", head, re.MULTILINE)
+    if start is None or "[" in head[: start.start()] or "#NEXUS" in head[: start.start()].upper():
+        return False
+    # Up to its first comma, quote or comment, Newick opens brackets only at its very start.
+    return bool(re.match(r"""[(\s]++[^(,;'"\[]++(?:\(|\Z)""", head[start.start() :]))
 
 
 def name_for(ending: str, path: object) -> str:

@@ -5,53 +5,56 @@ from functools import partial
 
 import numpy as np
 
-from jaxtree.errors import JaxtreeError
-from jaxtree.formats import nesting
-from jaxtree.formats.records import Format, Tree, excerpt
+from jaxtree.formats import cutting, nesting
+from jaxtree.formats.buffers import Buffer, BufferFormat
+from jaxtree.formats.parts import Part
+from jaxtree.formats.records import excerpt
+from jaxtree.formats.spans import Coded, Spans, is_space, runs
 from jaxtree.trees.forest import Forest
+from jaxtree.trees.topology import parents_from_depths
 
+OPEN, CLOSE = BRACKETS = b"()"
 _EMPTY = r"\_"
-# Only ASCII spaces part words: treebanks keep a word such as `2 1/2` whole with a no-break space.
 _SPECIAL = r"\t-\r\x1c-\x20()"
-_TOKEN = re.compile(rf"[()]|(?:[^{_SPECIAL}\\]+|\\[{_SPECIAL}\\]?)++")
+# The second half of `(-LRB- () ... (-RRB- ))`, in which brackets stand for themselves.
+_BARE_CLOSER = re.compile(r"(?<!\\)\([^\s()\\]+[ \t]+\)\s*\)")
 # Any other backslash is an ordinary character, as in the treebank's `1\/2`.
 _ESCAPE = re.compile(rf"\\([{_SPECIAL}\\])")
 _NEEDS_ESCAPE = re.compile(rf"[{_SPECIAL}]|\\(?=[{_SPECIAL}\\]|_?\Z)")
 
 
-def parse(text: str) -> list[Tree]:
+def parse(buffer: Buffer) -> Part:
     """A bracket is a node named by its first word, and any other word is a leaf."""
-    escaped = "\\" in text
-    if escaped or not text.isascii():
-        tokens = _TOKEN.findall(text)
-    else:
-        tokens = text.replace("(", " ( ").replace(")", " ) ").split()
-    trees = []
-    parents: list[int] = []
-    labels: list[str | None] = []
-    current, unnamed = -1, False
-    for token in tokens:
-        if token == "(":
-            parents.append(current)
-            current, unnamed = len(labels), True
-            labels.append(None)
-        elif current < 0:
-            if token == ")":
-                raise nesting.unopened(")")
-            raise JaxtreeError(f"{excerpt(token)} stands outside any bracket")
-        elif token == ")":
-            current, unnamed = parents[current], False
-            if current < 0:
-                trees.append(_unwrapped(parents, list(map(_read, labels)) if escaped else labels))
-                parents, labels = [], []
-        elif unnamed:
-            labels[current], unnamed = token, False
-        else:
-            parents.append(current)
-            labels.append(token)
-    if parents:
-        raise nesting.unclosed(tokens.count("(") - tokens.count(")"), "(")
-    return trees
+    words, (positions, kinds, depths) = tokens(buffer, nesting.plain(buffer, escapes=True))
+    opens = kinds == OPEN
+    is_word = ~(opens | (kinds == CLOSE) | (kinds == nesting.END))
+    outside = positions[np.flatnonzero(is_word & (depths == 0))]
+    buffer.refuse(outside, lambda i: f"{_word_at(words, outside[i])} stands outside any bracket")
+    # The last token ends a record, so rolling brings no bracket or word round to the other end.
+    nodes = np.flatnonzero(opens | (is_word & ~np.roll(opens, 1)))
+    depths = (depths - opens).take(nodes)
+    codes, names = words.coded()
+    if cutting.BACKSLASH in buffer.text:
+        names = [_unescaped(name) if "\\" in name else name for name in names]
+    roots = np.flatnonzero(depths == 0)
+    records = buffer.record_at(positions[nodes[roots]])
+    if len(codes) < len(nodes):
+        _refuse_bare_brackets(buffer, positions[opens & np.roll(kinds == CLOSE, -1)])
+        is_named = (is_word | np.roll(is_word, -1)).take(nodes)
+        codes, named = np.full(len(nodes), len(names), np.int32), codes
+        codes[is_named] = named
+        # An unlabelled bracket around one tree is not a node.
+        wraps = ~is_named[roots] & (np.add.reduceat(depths == 1, roots, dtype=np.int32) == 1)
+        depths -= np.repeat(wraps, np.diff(roots, append=len(nodes)))
+        codes, depths = codes[depths >= 0], depths[depths >= 0]
+    return Part(parents_from_depths(depths), Coded(codes, [*names, None]), records=records)
+
+
+def tokens(buffer: Buffer, data: np.ndarray) -> tuple[Spans, nesting.Tokens]:
+    """The words between spaces and brackets, and the tokens: brackets and words' first bytes."""
+    in_word = ~(is_space(data) | (data == OPEN) | (data == CLOSE) | (data == nesting.END))
+    starts_word = in_word & ~np.roll(in_word, 1)
+    return runs(buffer.data, in_word), nesting.tokens(buffer, data, BRACKETS, starts_word)
 
 
 def write(forest: Forest) -> list[str]:
@@ -66,15 +69,20 @@ def write(forest: Forest) -> list[str]:
     return [f"( {text})" if wrap else text for text, wrap in zip(texts, wrapped, strict=True)]
 
 
-def _unwrapped(parents: list[int], labels: list[str | None]) -> Tree:
-    if labels[0] is None and parents.count(0) == 1:
-        return Tree([parent - 1 for parent in parents[1:]], labels[1:])
-    return Tree(parents, labels)
+def _refuse_bare_brackets(buffer: Buffer, empty_brackets: np.ndarray) -> None:
+    doubtful = np.unique(buffer.record_at(empty_brackets)).tolist()
+    buffer.refuse(
+        buffer.offsets[[index for index in doubtful if _BARE_CLOSER.search(buffer.record(index))]],
+        "brackets seem to stand as words, as in (-LRB- (); "
+        r"write them as -LRB- and -RRB-, or as \( and \)",
+    )
 
 
-def _read(word: str | None) -> str | None:
-    if word is None or "\\" not in word:
-        return word
+def _word_at(words: Spans, position: int) -> str:
+    return excerpt(words.text(int(np.searchsorted(words.starts, position))))
+
+
+def _unescaped(word: str) -> str:
     return "" if word == _EMPTY else _ESCAPE.sub(r"\1", word)
 
 
@@ -82,9 +90,9 @@ def _spell(label: str | None) -> str:
     return "" if label is None else _NEEDS_ESCAPE.sub(r"\\\g<0>", label) or _EMPTY
 
 
-FORMAT = Format(
+FORMAT = BufferFormat(
     parse,
-    partial(nesting.balanced_lines, opener="(", closer=")"),
+    partial(cutting.balanced_lines, BRACKETS),
     write,
-    endings=(".sexpr", ".sexp", ".mrg", ".ptb", ".penn"),
+    endings=(".sexpr", ".sexp", ".mrg", ".ptb", ".penn", ".psd"),
 )

@@ -1,6 +1,7 @@
 """The bytes and text of a file, a compressed file or standard input."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -9,14 +10,21 @@ import re
 import stat
 import sys
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import atomic_write
+from jaxtree.formats.records import MAX_RECORD_LENGTH, too_large
 
-MAX_FILE_SIZE = 2**30
+MAX_FILE_SIZE = 2**31
 """The most bytes in one file, after decompression."""
+
+BLOCK_SIZE = 2**19
+"""The bytes that are parsed at a time: few enough for their arrays to stay in the cache."""
 
 COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 STANDARD_INPUT = Path("-")
@@ -36,49 +44,74 @@ def describe(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's contents, decompressed if its name says so."""
+def chunks(path: Path, limited: bool = True) -> Iterator[bytes]:
+    """A file's contents, decompressed if its name says so. `limited` applies `MAX_FILE_SIZE`."""
     try:
-        if path == STANDARD_INPUT:
-            return _limited(sys.stdin.buffer)
-        _check_size(path.stat().st_size)
-        with path.open("rb") as file:
-            if (compressor := COMPRESSORS.get(path.suffix.lower())) is None:
-                return _limited(file)
-            with compressor.open(file) as stream:
-                # Seeking decompresses and keeps nothing, so a bomb is refused in little memory.
-                _check_size(stream.seek(MAX_FILE_SIZE + 1))
-                stream.seek(0)
-                return stream.read()
+        if limited and path != STANDARD_INPUT:
+            check_size(path.stat().st_size)
+        size = 0
+        with _opened(path) as stream:
+            while chunk := stream.read(BLOCK_SIZE):
+                before, size = size, size + len(chunk)
+                if limited:
+                    check_size(size)
+                    if before < MAX_FILE_SIZE // 32 <= size and path.suffix.lower() in COMPRESSORS:
+                        # Seeking keeps nothing, so a bomb is refused before it fills the memory.
+                        with _opened(path) as ahead:
+                            check_size(ahead.seek(MAX_FILE_SIZE + 1))
+                yield chunk
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise JaxtreeError(f"cannot read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def decode(data: bytes, encoding: str) -> str:
-    """Text with `\\n` for every kind of line end, and without a byte order mark."""
-    advice = "save it as UTF-8 text, or name its encoding (such as cp1252 or utf-16)"
+def texts(path: Path, encoding: str | None = None, limited: bool = True) -> Iterator[str]:
+    """A file's text, a chunk at a time, with `\\n` for every kind of line end."""
+    return _decoded(chunks(path, limited), encoding or "utf-8")
+
+
+def whole_lines(stretches: Iterable[str]) -> Iterator[str]:
+    """Consecutive texts in blocks that end where a line does, without byte order marks."""
+
+    def unmarked(block: str) -> str:
+        # Files joined by `cat` keep their marks.
+        return (
+            block.removeprefix("\ufeff").replace("\n\ufeff", "\n") if "\ufeff" in block else block
+        )
+
+    waiting: list[str] = []
+    for text in stretches:
+        for start in range(0, len(text), BLOCK_SIZE):
+            lines, newline, rest = text[start : start + BLOCK_SIZE].rpartition("\n")
+            if newline:
+                yield unmarked("".join([*waiting, lines, newline]))
+                waiting = []
+            waiting.append(rest)
+            if sum(map(len, waiting)) > MAX_RECORD_LENGTH:
+                raise JaxtreeError(too_large())
+    if last := "".join(waiting):
+        yield unmarked(last)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Any]:
+    """A text stream that replaces `path` once it is complete, compressed if the name says so."""
+    compressor = COMPRESSORS.get(path.suffix.lower())
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except LookupError:
-        raise JaxtreeError(f"unknown encoding {encoding!r}") from None
+        with atomic_write(path) as file:
+            if compressor is gzip:  # whose header would hold the time and the scratch file's name
+                stream: Any = gzip.GzipFile("", "wb", fileobj=file, mtime=0)
+            else:
+                stream = compressor.open(file, "wb") if compressor else nullcontext(file)
+            with stream as binary:
+                yield codecs.getwriter("utf-8")(binary)
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise JaxtreeError(f"line {line} is not in the encoding {encoding}: {advice}") from None
-    if "\0" in text:
-        raise JaxtreeError(f"it holds zero bytes, so it is not {encoding} text: {advice}")
-    # Files joined by `cat` keep their marks.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+        raise JaxtreeError(f"{path}: cannot write: {error}") from None
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write UTF-8 atomically, compressed if the name says so."""
-    try:
-        data = text.encode()
-    except UnicodeError as error:
-        raise JaxtreeError(f"{path}: cannot write: {error}") from None
-    compressor = COMPRESSORS.get(path.suffix.lower())
-    with atomic_write(path) as file:
-        file.write(compressor.compress(data) if compressor else data)
+    """Write a whole text, as `writing` does."""
+    with writing(path) as stream:
+        stream.write(text)
 
 
 def is_folder(path: Path) -> bool:
@@ -106,16 +139,38 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def _limited(file: Any) -> bytes:
-    contents = io.BytesIO()
-    while chunk := file.read(2**22):
-        _check_size(contents.tell() + len(chunk))
-        contents.write(chunk)
-    return contents.getvalue()
+def _opened(path: Path) -> Any:
+    if path == STANDARD_INPUT:
+        if sys.stdin is None or sys.stdin.closed:
+            raise OSError("it is closed")
+        return nullcontext(sys.stdin.buffer)
+    return COMPRESSORS.get(path.suffix.lower(), io).open(path, "rb")
 
 
-def _check_size(size: int) -> None:
+def _decoded(data: Iterable[bytes], encoding: str) -> Iterator[str]:
+    advice = "save it as UTF-8 text, or name its encoding (such as cp1252 or utf-16)"
+    try:
+        "".encode(encoding)  # refuses codecs that are not for text
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+    except LookupError:
+        raise JaxtreeError(f"unknown encoding {encoding!r}") from None
+    line = 1
+    for chunk in chain(data, [b""]):
+        try:
+            text = decoder.decode(chunk, not chunk)
+        except UnicodeError as error:
+            line += chunk.count(b"\n", 0, getattr(error, "start", 0))
+            raise JaxtreeError(f"line {line} is not in the encoding {encoding}: {advice}") from None
+        if "\0" in text:
+            raise JaxtreeError(f"it holds zero bytes, so it is not {encoding} text: {advice}")
+        line += text.count("\n")
+        yield text
+
+
+def check_size(size: int) -> None:
+    """Refuse a file of so many bytes, if that is past the limit."""
     if size > MAX_FILE_SIZE:
         raise JaxtreeError(
-            f"it holds more than the limit of {MAX_FILE_SIZE:,} bytes; split it into several files"
+            f"it holds more than the limit of {MAX_FILE_SIZE:,} bytes; "
+            "split it into several files, or use read_pieces"
         )

@@ -1,23 +1,37 @@
 """SVM-light-TK and KeLP examples: a class, then trees between `|BT|` or `|BT:name|` and `|ET|`."""
 
 import re
+from functools import partial
+
+import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import sexpr
-from jaxtree.formats.records import Format, Records, Tree, lines
+from jaxtree.formats import cutting, sexpr
+from jaxtree.formats.buffers import Buffer, BufferFormat, each, refuse_all_but_one
+from jaxtree.formats.parts import Part
+from jaxtree.formats.spans import Spans
 
 _START = re.compile(r"\|BT(?::([^|]*))?\|")
 _COMMENT = re.compile(r"#(?:\s|(?!.*\|BT))")
-_LEAF = re.compile(r"\(\$ -\)")
 
 
-def split(text: str) -> Records:
+def cut(text: bytes, is_last: bool) -> Spans:
     """A line that starts with `#` is a comment, unless that is the first letter of its class."""
-    return ((number, line) for number, line in lines(text) if not _COMMENT.match(line))
+    lines = cutting.lines(text, is_last)
+    marked = np.flatnonzero(lines.data[lines.starts] == ord("#")).tolist()
+    comments = [line for line in marked if _COMMENT.match(lines.text(line))]
+    return lines.take(np.delete(np.arange(len(lines.starts)), comments))
 
 
-def parse(text: str, *, column: str | int | None = None) -> list[Tree]:
+def parse(buffer: Buffer, *, column: str | int | None = None) -> Part:
     """`column` picks one of a line's trees, by name or by position from 0."""
+    classes, texts = zip(*each(partial(_class_and_tree, column), buffer.texts()), strict=True)
+    part = sexpr.parse(Buffer.of(texts))
+    refuse_all_but_one(part, len(buffer), "expected one tree after |BT|")
+    return part._replace(columns={"class": np.array(classes, object)})
+
+
+def _class_and_tree(column: str | int | None, text: str) -> tuple[str, str]:
     head, *rest = _START.split(text)
     if not rest:
         raise JaxtreeError("there is no |BT| to start a tree")
@@ -34,11 +48,8 @@ def parse(text: str, *, column: str | int | None = None) -> list[Tree]:
         position = names.index(str(column))
     else:
         raise JaxtreeError(f"there is no tree named {column!r}, only {', '.join(names)}")
-    parsed = sexpr.parse(_LEAF.sub("", rest[2 * position + 1].partition("|ET|")[0]))
-    if len(parsed) != 1:
-        raise JaxtreeError(f"expected one tree after |BT|, but found {len(parsed)}")
-    category = head.partition("|")[0].strip()
-    return [Tree(parsed[0].parents, parsed[0].labels, cells={"class": category})]
+    tree = rest[2 * position + 1].partition("|ET|")[0]
+    return head.partition("|")[0].strip(), tree.replace("($ -)", "")
 
 
-FORMAT = Format(parse, split, endings=(".klp", ".svmlight"))
+FORMAT = BufferFormat(parse, cut, endings=(".klp", ".svmlight"))

@@ -1,21 +1,50 @@
-"""The text of a CSV or TSV file that we write."""
+"""Writing a table as CSV, TSV or an Excel workbook."""
 
 import csv
 import io
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-](?:[0-9]*\.)?[0-9]+(?:[eE][+-]?[0-9]+)?")
+from jaxtree.errors import JaxtreeError
+from jaxtree.files import Location, atomic_write
+from jaxtree.formats import formulas, sources, workbooks
+from jaxtree.formats.tables import SEPARATORS
+
+Columns = Mapping[str, Iterable[Any]]
+
+WORKBOOK = ".xlsx"
+_SEPARATORS = SEPARATORS | {".txt": "\t", "": "\t"}
+ENDINGS = (*filter(None, _SEPARATORS), WORKBOOK)
+"""The endings of the tables that we write. A name with no ending gives TSV."""
 
 
-def to_text(columns: Mapping[str, Iterable[Any]], separator: str = "\t") -> str:
-    """A table with a header. Text that a spreadsheet would run gets an apostrophe in front."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows(zip(*(map(_inert, cells) for cells in columns.values()), strict=True))
+def write_table(pieces: Iterable[Columns], path: Location) -> None:
+    """Write the rows of each piece as it comes, under one header. The ending tells the format."""
+    check_ending(path := Path(path))
+    if (ending := sources.ending(path)) == WORKBOOK:
+        with atomic_write(path) as file:
+            workbooks.write(_rows(pieces), file)
+    else:
+        with sources.writing(path) as stream:
+            _write_text(_rows(pieces), stream, _SEPARATORS[ending])
+
+
+def check_ending(path: Path) -> None:
+    """Refuse a name that would promise another format than the one written."""
+    if path.suffix.lower() != WORKBOOK and sources.ending(path) not in _SEPARATORS:
+        raise JaxtreeError(
+            f"{path}: a table's name must end in one of {', '.join(ENDINGS)}; "
+            f"all but {WORKBOOK} may be compressed"
+        )
+
+
+def to_text(columns: Columns, separator: str = "\t", header: bool = True) -> str:
+    """A table as text. Text that a spreadsheet would run gets an apostrophe in front."""
+    text, rows = io.StringIO(), _rows([columns])
+    if not header:
+        next(rows)
+    _write_text(rows, text, separator)
     return text.getvalue()
 
 
@@ -31,9 +60,21 @@ def beside(own: dict[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
     return columns
 
 
+def _rows(pieces: Iterable[Columns]) -> Iterator[Sequence[Any]]:
+    header = None
+    for columns in pieces:
+        if header is None:
+            yield (header := list(columns))
+        if list(columns) != header:
+            raise JaxtreeError(f"the columns change from {header} to {list(columns)}")
+        yield from zip(*columns.values(), strict=True)
+
+
+def _write_text(rows: Iterable[Sequence[Any]], stream: Any, separator: str) -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    writer.writerows(map(_inert, row) for row in rows)
+
+
 def _inert(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
     # The csv module quotes a carriage return only from Python 3.13 on.
-    cell = cell.replace("\r", "\n")
-    return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return formulas.guarded(cell.replace("\r", "\n")) if isinstance(cell, str) else cell

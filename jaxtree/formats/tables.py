@@ -1,91 +1,130 @@
-"""The rows of a CSV or TSV file that has a column of trees."""
+"""A table in a CSV, TSV or Excel file: its header, and the columns below it."""
 
-import csv
-import io
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import MAX_RECORD_LENGTH, excerpt
+from jaxtree.formats import delimited, formulas, sources, workbooks
+from jaxtree.formats.delimited import Rows
+from jaxtree.formats.records import excerpt
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
-_HEADER_WITHIN = 100
+OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+ENDINGS = (*SEPARATORS, *workbooks.ENDINGS, *OTHER_WORKBOOKS)
+_HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 100, 2**20
 
 
-class Row(NamedTuple):
-    """A row's first line, its tree, its other cells, and what is wrong with it, if anything."""
+class Batch(NamedTuple):
+    """Some rows: the first line of each, their cells by column, and what is wrong with any."""
 
-    line: int
-    tree: str
-    cells: dict[str, str]
-    fault: str | None
+    lines: Int[np.ndarray, " rows"]
+    cells: dict[str, np.ndarray]
+    causes: dict[int, str]
 
 
-def rows(text: str, column: str | int | None, ending: str) -> Iterator[Row]:
-    """The rows below the header. A position for `column` means that there is no header."""
-    separators = list(dict.fromkeys(SEPARATORS.get(ending, "\t") + "\t,;|"))
-    if isinstance(column, int):
-        separator, start, header = _without_header(text, separators)
-        if not 0 <= column < len(header):
-            raise JaxtreeError(f"there is no column at position {column}, counting from 0")
-        position = column
-    else:
-        separator, start, header, position = _with_header(text, separators, column)
-    width = max(position + 1 for position, name in enumerate(header) if name.strip())
-    names = distinct(header[:width])
-    for line, row in _all_rows(text, separator):
-        if line <= start or (start and row == header):
-            continue
-        fault = None
-        if any(cell.strip() for cell in row[len(names) :]):
-            fault = f"the row has {len(row)} cells but the table has {len(names)} columns"
-        elif separator == "\t" and _may_be_rows(row, len(header)):
-            fault = "quotes join lines that each look like a row; save it as CSV instead"
-        cells = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
-        tree = cells.pop(names[position])
-        yield Row(line, tree, {name: cell.strip() for name, cell in cells.items()}, fault)
+class Table:
+    """The table that has a certain column. A position for `column` means that there is no header.
+
+    Attributes:
+        names: The names of all its columns, made distinct.
+        column: That of the column that was asked for.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        column: str | int | None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        limited: bool = True,
+    ) -> None:
+        ending = sources.ending(path)
+        self._place, self._separator = f"{sources.describe(path)}, line", None
+        if ending in OTHER_WORKBOOKS:
+            raise JaxtreeError(f"{ending} files are not read; save it as .xlsx or as CSV")
+        if ending in workbooks.ENDINGS:
+            sheets = workbooks.sheets(path, sheet)
+            sheet = _sheet_with(sheets, column)
+            _, self._start, self._header = _header({sheet: sheets[sheet]}, column)
+            self._place, self._batches = f"{path}, sheet {sheet}, row", iter([sheets[sheet]])
+        elif sheet is not None:
+            raise JaxtreeError("only a workbook has sheets")
+        else:
+            blocks, head = sources.whole_lines(sources.texts(path, encoding, limited)), ""
+            while len(head) < _HEADER_WITHIN_CHARACTERS and (block := next(blocks, None)):
+                head += block
+            readings = {
+                separator: delimited.first_rows(head, separator, _HEADER_WITHIN_ROWS)
+                for separator in dict.fromkeys(SEPARATORS.get(ending, "\t") + "\t,;|")
+            }
+            self._separator, self._start, self._header = _header(readings, column)
+            self._batches = delimited.batches(chain([head], blocks), self._separator)
+        position = column if isinstance(column, int) else find(self._header, str(column))[0]
+        width = max(index + 1 for index, name in enumerate(self._header) if name.strip())
+        self.names = distinct(self._texts(self._header[:width]))
+        self.column = self.names[position]
+
+    def place(self, line: int) -> str:
+        """How a message refers to a row."""
+        return f"{self._place} {line}"
+
+    def named(self, wanted: str, role: str = "column") -> str:
+        """The name of a column that must be there."""
+        if len(found := find(self.names, str(wanted))) != 1:
+            others = ", ".join(map(excerpt, self.names[:30]))
+            raise JaxtreeError(f"there is no {role} {wanted!r}, only {others}")
+        return self.names[found[0]]
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows below the header. Cells are text, without spaces at either end."""
+        width = len(self.names)
+        for batch in self._batches:
+            # Files joined by `cat` repeat their header.
+            batch = [
+                each
+                for each in batch
+                if each[0] > self._start and not (self._start and each[1] == self._header)
+            ]
+            if not batch:
+                continue
+            lines, rows = zip(*batch, strict=True)
+            causes = {}
+            if self._separator == "\t":
+                # Only a row that takes several lines can be such.
+                for index in np.flatnonzero(np.diff(lines, append=lines[-1] + 2) > 1).tolist():
+                    if delimited.may_be_rows(rows[index], len(self._header)):
+                        causes[index] = (
+                            "quotes join lines that each look like a row; save it as CSV instead"
+                        )
+            for index in np.flatnonzero(np.fromiter(map(len, rows), np.intp) != width).tolist():
+                row = rows[index]
+                if any(map(str.strip, row[width:])):
+                    causes[index] = (
+                        f"the row has {len(row)} cells but the table has {width} columns"
+                    )
+                row += [""] * (width - len(row))
+            columns = (np.array(self._texts(cells), object) for cells in zip(*rows, strict=False))
+            yield Batch(np.array(lines), dict(zip(self.names, columns, strict=False)), causes)
+
+    def _texts(self, cells: list[str] | tuple[str, ...]) -> list[str]:
+        texts = list(map(str.strip, cells))
+        if self._separator is not None and "'" in "".join(texts):
+            return list(map(formulas.unguarded, texts))
+        return texts
 
 
 def find(names: list[str], wanted: str) -> list[int]:
     """Where a name stands: exactly or, failing that, apart from letter case and spaces."""
     exact = [position for position, name in enumerate(names) if name == wanted]
     key = wanted.strip().casefold()
-    return exact or [i for i, name in enumerate(names) if name.strip().casefold() == key]
-
-
-def _with_header(
-    text: str, separators: list[str], column: str | None
-) -> tuple[str, int, list[str], int]:
-    # The header is the first row that names the column, which also tells the separator.
-    # A row with only that name may be a title, so it counts last.
-    starts = {separator: _first_rows(text, separator) for separator in separators}
-    found = [
-        (len(row) == 1, line, -len(row), rank, row)
-        for rank, separator in enumerate(separators)
-        for line, row in starts[separator]
-        if column and column.strip() and find(row, column)
+    return exact or [
+        i for i, name in enumerate(names) if formulas.unguarded(name.strip()).casefold() == key
     ]
-    if column is None or not found:
-        widest = max(
-            (row for first in starts.values() for _, row in first[:1]), key=len, default=[]
-        )
-        if not widest:
-            raise JaxtreeError("it is empty, with not even a header")
-        cause = "name the column of trees" if column is None else f"there is no column {column!r}"
-        raise JaxtreeError(f"{cause}; the first row has {', '.join(map(excerpt, widest[:30]))}")
-    _, line, _, rank, header = min(found)
-    position, *others = find(header, column)
-    if others:
-        raise JaxtreeError(f"line {line}: {len(others) + 1} columns are named {column!r}")
-    return separators[rank], line, header, position
-
-
-def _without_header(text: str, separators: list[str]) -> tuple[str, int, list[str]]:
-    for separator in separators:
-        if (width := max((len(row) for _, row in _first_rows(text, separator)), default=0)) > 1:
-            return separator, 0, [str(position) for position in range(width)]
-    return separators[0], 0, ["0"]
 
 
 def distinct(header: list[str]) -> list[str]:
@@ -99,43 +138,46 @@ def distinct(header: list[str]) -> list[str]:
     return list(names)
 
 
-def _all_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    try:
-        return list(_nonblank(text, separator))
-    except JaxtreeError:
-        if separator != "\t":
-            raise
-    # Spreadsheets quote cells, but in plain TSV a quote is a letter.
-    return list(_nonblank(text, separator, quoting=csv.QUOTE_NONE))
+def _sheet_with(sheets: dict[str, Rows], column: str | int | None) -> str:
+    filled = [name for name, rows in sheets.items() if rows]
+    fitting = [
+        name
+        for name in filled
+        if isinstance(column, int)
+        or any(find(row, column or "\0") for _, row in sheets[name][:_HEADER_WITHIN_ROWS])
+    ]
+    if len(fitting) > 1:
+        raise JaxtreeError(f"the sheets {', '.join(fitting)} all have that column; name the sheet")
+    return (fitting or filled or list(sheets))[0]
 
 
-def _may_be_rows(row: list[str], width: int) -> bool:
-    """Whether, if its quotes were letters, a row of TSV would be several whole rows."""
-    tabs = [line.count("\t") for line in "\t".join(row).split("\n") if line.strip()]
-    return len(tabs) > 1 and width > 1 and set(tabs) == {width - 1}
-
-
-def _first_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    return list(islice(_nonblank(text[:1_000_000], separator, strict=False), _HEADER_WITHIN))
-
-
-def _nonblank(
-    text: str, separator: str, strict: bool = True, quoting: Any = csv.QUOTE_MINIMAL
-) -> Iterator[tuple[int, list[str]]]:
-    # The csv module has one limit for the whole process, and it is below the size of a large tree.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=strict,
-        quoting=quoting,
-    )
-    line = 1
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise JaxtreeError(f"line {line}: a cell is badly quoted or too long: {error}") from None
+def _header(readings: dict[str, Rows], column: str | int | None) -> tuple[str, int, list[str]]:
+    """Which of several readings of the first rows is right, and the header's line and cells."""
+    if isinstance(column, int):
+        widths = {
+            key: max((len(row) for _, row in rows), default=1) for key, rows in readings.items()
+        }
+        key = next((key for key, width in widths.items() if width > 1), next(iter(widths)))
+        if not 0 <= column < widths[key]:
+            raise JaxtreeError(f"there is no column at position {column}, counting from 0")
+        return key, 0, [str(position) for position in range(widths[key])]
+    # The header is the first row that names the column, which also tells the separator.
+    # A row with only that name may be a title, so it counts last.
+    found = [
+        (len(row) == 1, line, -len(row), rank, key, row)
+        for rank, (key, rows) in enumerate(readings.items())
+        for line, row in rows[:_HEADER_WITHIN_ROWS]
+        if column and column.strip() and find(row, column)
+    ]
+    if column is None or not found:
+        widest = max(
+            (row for rows in readings.values() for _, row in rows[:1]), key=len, default=[]
+        )
+        if not widest:
+            raise JaxtreeError("it is empty, with not even a header")
+        cause = "name the column of trees" if column is None else f"there is no column {column!r}"
+        raise JaxtreeError(f"{cause}; the first row has {', '.join(map(excerpt, widest[:30]))}")
+    _, line, _, _, key, header = min(found)
+    if (count := len(find(header, column))) > 1:
+        raise JaxtreeError(f"line {line}: {count} columns are named {column!r}")
+    return key, line, header

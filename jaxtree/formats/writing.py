@@ -5,14 +5,24 @@ from pathlib import Path
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.formats import registry, sources, tables
-from jaxtree.formats.table_writing import beside, to_text
+from jaxtree.formats.table_writing import beside, write_table
 from jaxtree.trees.forest import Forest, as_forest
+
+_OTHER_FILES = (
+    *(".json", ".jsonl", ".yaml", ".parquet", ".feather", ".npy", ".npz", ".pkl", ".h5"),
+    *(".zip", ".zst", ".tar", ".pdf", ".png", ".jpg", ".docx"),
+)
 
 
 def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
     """One string for each tree, which `parse` reads back as the same tree.
 
-    The format is `sexpr`, `bracket`, `newick` or `iupac`.
+    Args:
+        forest: The trees.
+        format: `sexpr`, `bracket`, `newick` or `iupac`.
+
+    Returns:
+        The strings, in order.
 
     >>> to_strings(Forest.from_arrays([-1, 0, 0], ["a", "b", "c"]), "newick")
     ['(b,c)a;']
@@ -26,19 +36,24 @@ def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
 def write(forest: Forest, path: Location, format: str | None = None) -> None:
     """Write trees to a file, one a line. If it fails, the old file stays whole.
 
-    A name that ends in `.csv` or `.tsv` gives a table with the columns `id`, `tree` and those of
-    `forest.columns`, by default in `sexpr`. A further `.gz`, `.bz2` or `.xz` compresses the file.
+    Args:
+        forest: The trees.
+        path: A name that ends in `.csv`, `.tsv` or `.xlsx` gives a table with the columns `id`,
+            `tree` and those of `forest.columns`. A further `.gz`, `.bz2` or `.xz` compresses text.
+        format: The notation. By default the ending tells it, and in a table it is `sexpr`.
     """
-    ending = sources.ending(Path(path))
-    if separator := tables.SEPARATORS.get(ending):
-        trees = to_strings(forest, format or "sexpr")
-        own = {"id": forest.ids, "tree": trees}
-        text = to_text(beside(own, forest.columns), separator)
-    else:
-        trees = to_strings(forest, format or registry.name_for(ending, path))
-        text = "".join(f"{tree}\n" for tree in trees)
+    path, ending = Path(path), sources.ending(Path(path))
+    is_table = ending in tables.ENDINGS
+    format = format or ("sexpr" if is_table else registry.name_for(ending, path))
+    trees = to_strings(forest, format)
     if any(set("\r\0") & set(label) for label in forest.labels_present()):
         raise JaxtreeError(
             f"{path}: a text file cannot keep a label's carriage return or zero byte"
         )
-    sources.write_text(Path(path), text)
+    if is_table:
+        write_table([beside({"id": forest.ids, "tree": trees}, forest.columns)], path)
+        return
+    promised = registry.BY_ENDING.get(ending, ending if ending in _OTHER_FILES else format.lower())
+    if format.lower() not in (promised, "sexpr" if ending == ".tree" else None):
+        raise JaxtreeError(f"{path}: a file that ends in {ending} cannot hold {format}; rename it")
+    sources.write_text(path, "".join(f"{tree}\n" for tree in trees))

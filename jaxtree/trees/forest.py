@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.trees import node_table
-from jaxtree.trees.columns import as_column, as_names, joined
-from jaxtree.trees.topology import preorder_positions, ranges
+from jaxtree.trees.columns import Columns, as_column, as_names, joined
+from jaxtree.trees.topology import ranges, to_preorder
 from jaxtree.trees.vocabulary import UNSEEN, Vocabulary, encode
 
 
@@ -83,13 +83,11 @@ class Forest:
         codes, names = encode(labels, vocabulary)
         if len(codes) != len(given):
             raise JaxtreeError(f"there are {len(given)} parents but {len(codes)} labels")
-        positions = preorder_positions(given)
-        order = np.empty_like(positions)
-        order[positions] = np.arange(len(given))
+        moved, order = to_preorder(given)
         num_trees = int(np.count_nonzero(given < 0))
         tree_names = [str(name) for name in (range(num_trees) if ids is None else ids)]
         return cls(
-            parents=np.append(positions, -1)[given[order]].astype(np.int32),
+            parents=moved,
             labels=codes[order],
             vocabulary=names,
             input_index=order,
@@ -129,7 +127,13 @@ class Forest:
         >>> Forest.from_table(cells, id="cell", parent="mother").node_columns
         {'hours': array([ 9.5, 20. ,  nan])}
         """
-        return forest_of_rows(table, id, parent, tree, label, "row {}".format)
+        given = {"id": id, "parent": parent, "tree": tree, "label": label}
+        roles = {role: str(name) for role, name in given.items() if name is not None}
+        columns = node_table.columns_of(table, list(roles.values()))
+        forest = forest_of_rows(columns, roles, "row {}".format, {})
+        if forest.skipped:
+            raise JaxtreeError(": ".join(forest.skipped[0]))
+        return forest
 
     @cached_property
     def offsets(self) -> Int[np.ndarray, " trees+1"]:
@@ -251,26 +255,22 @@ def as_forest(trees: Any, name: str = "trees") -> Forest:
 
 
 def forest_of_rows(
-    table: Any,
-    id: str,
-    parent: str,
-    tree: str | None,
-    label: str | None,
+    columns: Columns,
+    roles: Mapping[str, str],
     place: Callable[[int], str],
+    causes: Mapping[int, str],
 ) -> Forest:
-    """`Forest.from_table`, where `place` says how a message refers to a row."""
-    used = [str(name) for name in (id, parent, tree, label) if name is not None]
-    columns = node_table.columns_of(table, used)
-    groups = None if tree is None else columns[str(tree)]
-    parents, order, ids = node_table.link(columns[str(id)], columns[str(parent)], groups, place)
-    forest = Forest.from_arrays(
-        np.append(np.argsort(order), -1)[parents[order]],
-        [None] * len(order) if label is None else as_names(columns[str(label)][order]),
-        ids=ids,
+    """`Forest.from_table`, but a tree with a bad row is skipped. See `node_table.link`."""
+    ids, parents = columns[roles["id"]], columns[roles["parent"]]
+    trees = columns[roles["tree"]] if "tree" in roles else None
+    rows, parents, tree_ids, faults = node_table.link(ids, parents, trees, place, causes)
+    labels = as_names(columns[roles["label"]][rows]) if "label" in roles else [None] * len(rows)
+    forest = Forest.from_arrays(parents, labels, ids=tree_ids)
+    rows = rows[forest.input_index]
+    others = {name: cells[rows] for name, cells in columns.items() if name not in roles.values()}
+    return replace(
+        forest, input_index=rows, node_columns=others, skipped=tuple(map(Skipped._make, faults))
     )
-    rows = order[forest.input_index]
-    others = {name: column[rows] for name, column in columns.items() if name not in used}
-    return replace(forest, input_index=rows, node_columns=others)
 
 
 def concatenate(forests: Iterable[Forest]) -> Forest:

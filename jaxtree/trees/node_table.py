@@ -8,17 +8,23 @@ from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.trees.columns import as_column, as_names
-from jaxtree.trees.topology import highest_ancestors
-
-_NO_PARENT = (None, "-1")
+from jaxtree.trees.topology import highest_ancestors, number_pairs
 
 
 class Links(NamedTuple):
-    """The rows' parents as positions, the order in which to take the rows, and the trees' names."""
+    """How a table's rows make trees.
 
+    Attributes:
+        rows: Those of the sound trees, tree by tree.
+        parents: The parent of each of them, as a position in `rows`.
+        tree_ids: The names of those trees.
+        faults: For each of the other trees, its first bad row and the cause.
+    """
+
+    rows: Int[np.ndarray, " rows"]
     parents: Int[np.ndarray, " rows"]
-    order: Int[np.ndarray, " rows"]
     tree_ids: list[str]
+    faults: list[tuple[str, str]]
 
 
 def columns_of(table: Any, needed: list[Any]) -> dict[str, np.ndarray]:
@@ -42,45 +48,98 @@ def columns_of(table: Any, needed: list[Any]) -> dict[str, np.ndarray]:
 
 
 def link(
-    ids: np.ndarray, parents: np.ndarray, trees: np.ndarray | None, place: Callable[[int], str]
+    ids: np.ndarray,
+    parents: np.ndarray,
+    trees: np.ndarray | None,
+    place: Callable[[int], str],
+    causes: Mapping[int, str],
 ) -> Links:
-    """Find each row's parent within its tree. `place` says how a message refers to a row."""
-    own, above = as_names(ids), as_names(parents)
-    groups = [""] * len(own) if trees is None else as_names(trees)
+    """Find each row's parent within its tree. `causes` lists rows that are known to be bad."""
+    causes = dict(causes)
 
-    def fault(row: int, cause: str) -> JaxtreeError:
-        within = f" (tree {groups[row]!r})" if groups[row] else ""
-        return JaxtreeError(f"{place(row)}{within}: {cause}")
+    def flag(is_bad: np.ndarray, cause: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(is_bad).tolist():
+            causes.setdefault(row, cause(row))
 
-    rows: dict[tuple[str | None, str | None], int] = {}
-    for row, (group, name) in enumerate(zip(groups, own, strict=True)):
-        if group is None or name is None:
-            raise fault(row, f"the {'tree' if name else 'id'} is missing")
-        if name in _NO_PARENT:
-            raise fault(row, "-1 cannot be an id, since as a parent it marks a root")
-        if (first := rows.setdefault((group, name), row)) != row:
-            advice = "; if ids count within a tree, name the column of trees" * (trees is None)
-            raise fault(row, f"the id {name!r} is already that of {place(first)}{advice}")
-    found = [
-        -1 if name in _NO_PARENT else rows.get((group, name), -2)
-        for group, name in zip(groups, above, strict=True)
+    rows = np.arange(len(ids))
+    codes: dict[str | None, int] = {None: 0, "-1": 1}  # of the two ways to have no parent
+    own, above = _numbered(ids, codes), _numbered(parents, codes)
+    tree_codes: dict[str | None, int] = {None: 0}
+    groups = np.ones_like(rows) if trees is None else _numbered(trees, tree_codes)
+    names, tree_names = list(codes), [*tree_codes, None]
+    flag(groups == 0, lambda row: "the tree is missing")
+    flag(own == 0, lambda row: "the id is missing")
+    flag(own == 1, lambda row: "-1 cannot be an id, since as a parent it marks a root")
+    keys = number_pairs(np.tile(groups, 2), np.append(own, above)).reshape(2, -1)
+    holders = np.full(keys.size, len(rows))
+    np.minimum.at(holders, keys[0], rows)
+    firsts, found = holders[keys]
+    advice = "; if ids count within a tree, name the column of trees" * (trees is None)
+    flag(
+        firsts != rows,
+        lambda row: f"the id {names[own[row]]!r} is already that of {place(firsts[row])}{advice}",
+    )
+    is_root, is_orphan = above < 2, (above >= 2) & (found == len(rows))
+    flag(
+        is_orphan,
+        lambda row: f"the parent {names[above[row]]!r} is no row's id; a root's is empty or -1",
+    )
+    if parents.dtype.kind == "f":
+        flag(
+            np.abs(parents) >= 2**53,
+            lambda row: "the parent is too long for a float; keep ids as text or integers",
+        )
+    found[is_root | is_orphan] = -1
+    tops = highest_ancestors(found)
+    flag(
+        np.isin(rows, tops[found[tops] >= 0]),
+        lambda row: f"{names[own[row]]!r} is its own ancestor: the parents form a cycle",
+    )
+    if trees is None:
+        groups = tops
+    else:
+        roots = np.full(len(tree_names), len(rows))
+        np.minimum.at(roots, groups[is_root], rows[is_root])
+        flag(
+            is_root & (roots[groups] != rows),
+            lambda row: (
+                f"it has no parent, but the tree's root is already {place(roots[groups[row]])}"
+            ),
+        )
+    bad = np.array(sorted(causes), np.intp)
+    # A repeated id leaves its first holder's children in doubt too.
+    sound = np.flatnonzero(~np.isin(groups, groups[np.append(bad, firsts[bad])]))
+    sound = sound[np.argsort(groups[sound], kind="stable")]
+    positions = np.full(len(rows) + 1, -1)
+    positions[sound] = np.arange(len(sound))
+
+    def tree_name(row: int) -> str | None:
+        return names[own[row]] if trees is None else tree_names[groups[row]]
+
+    def where(row: int) -> str:
+        return (
+            place(row)
+            if trees is None or not groups[row]
+            else f"{place(row)} (tree {tree_name(row)!r})"
+        )
+
+    listed = np.sort(bad[np.unique(groups[bad], return_index=True)[1]]).tolist()
+    return Links(
+        sound,
+        positions[found[sound]],
+        [str(tree_name(root)) for root in sound[is_root[sound]].tolist()],
+        [(where(row), causes[row]) for row in listed],
+    )
+
+
+def _numbered(column: np.ndarray, codes: dict[str | None, int]) -> Int[np.ndarray, " rows"]:
+    """The code of each cell's name. New names are added to `codes`, in the order of their rows."""
+    if column.ndim != 1:
+        raise JaxtreeError(f"a column of ids has one value a row, not the shape {column.shape}")
+    index: Any = slice(None)
+    if column.dtype.kind in "iuf":  # Only the distinct numbers become Python objects.
+        _, firsts, index = np.unique(column, return_index=True, return_inverse=True)
+        column, index = column[np.sort(firsts)], np.argsort(np.argsort(firsts))[index]
+    return np.array([codes.setdefault(name, len(codes)) for name in as_names(column)], np.intp)[
+        index
     ]
-    positions = np.array(found, np.intp)
-    if -2 in found:
-        row = found.index(-2)
-        raise fault(row, f"the parent {above[row]!r} is no row's id; a root's is empty or -1")
-    if parents.dtype.kind == "f" and (rounded := np.flatnonzero(np.abs(parents) >= 2**53)).size:
-        raise fault(rounded[0], "the parent is too long for a float; keep ids as text or integers")
-    tops = highest_ancestors(positions)
-    if (looped := tops[positions[tops] >= 0]).size:
-        row = looped.min()
-        raise fault(row, f"{own[row]!r} is its own ancestor: the parents form a cycle")
-    # Trees stand in the order in which the table first names them.
-    numbers: dict[str | None, int] = {}
-    tree_index = np.array([numbers.setdefault(group, len(numbers)) for group in groups], np.intp)
-    order = np.argsort(tree_index, kind="stable")
-    roots = order[positions[order] < 0]
-    if trees is not None and (repeats := np.flatnonzero(np.diff(tree_index[roots]) == 0)).size:
-        first, second = roots[repeats[0] : repeats[0] + 2]
-        raise fault(second, f"it has no parent, but the tree's root is already {place(first)}")
-    return Links(positions, order, [str(groups[root] or own[root]) for root in roots])

@@ -72,6 +72,32 @@ def preorder_positions(parents: PerNode) -> PerNode:
     return sum_above(parents, after_parent)
 
 
+def to_preorder(parents: PerNode) -> tuple[PerNode, PerNode]:
+    """The parents once the nodes are in preorder, and the node that stands at each position."""
+    positions = preorder_positions(parents)
+    order = np.empty_like(positions)
+    order[positions] = np.arange(len(parents))
+    return np.append(positions, -1)[parents[order]].astype(np.int32), order
+
+
+def by_depth(depths: PerNode) -> PerNode:
+    """The nodes level by level, each level in index order."""
+    # NumPy sorts integers of up to 16 bits by counting.
+    return np.argsort(depths.astype(np.min_scalar_type(depths.max(initial=0))), kind="stable")
+
+
+def parents_from_depths(depths: PerNode) -> PerNode:
+    """The parents of nodes in preorder, from their depths. A root has the depth 0."""
+    # An eldest child follows its parent in preorder, and precedes its siblings in its level.
+    order = by_depth(depths)
+    is_eldest = np.append(False, depths[1:] > depths[:-1])
+    eldest = np.flatnonzero(is_eldest.take(order))
+    heads = np.append(0, order.take(eldest)).astype(np.int32) - 1
+    parents = np.empty(len(depths), np.int32)
+    parents[order] = np.repeat(heads, np.diff(eldest, prepend=0, append=len(depths)))
+    return parents
+
+
 def ranges(starts: Int[np.ndarray, " runs"], lengths: Int[np.ndarray, " runs"]) -> np.ndarray:
     """`arange(start, start + length)` for each run, end to end."""
     ends = np.cumsum(lengths)

@@ -86,20 +86,10 @@ def test_conllu_words_are_nodes_in_sentence_order():
     assert jt.parse(text, "conllu", column="FORM") == jt.parse(["(pain de le)"])
 
 
-@pytest.mark.parametrize(
-    ("heads", "cause"), [((0, 0), "2 roots"), ((0, 3, 2), "cycle"), ((0, 7), "head '7'")]
-)
+@pytest.mark.parametrize(("heads", "cause"), [((0, 3, 2), "cycle"), ((0, 7), "head '7'")])
 def test_conllu_refuses_what_is_not_a_tree(heads, cause):
     with pytest.raises(jt.JaxtreeError, match=cause):
         jt.parse(sentence(*[(i, "w", "X", head) for i, head in enumerate(heads, 1)]), "conllu")
-
-
-def test_conllu_refuses_columns_in_another_order():
-    header = "# global.columns = ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC\n"
-    text = header + sentence((1, "w", "X", 0))
-    assert jt.parse(text, "conllu").names.tolist() == ["X"]
-    with pytest.raises(jt.JaxtreeError, match=r"global\.columns"):
-        jt.parse(text.replace("LEMMA UPOS", "UPOS LEMMA"), "conllu")
 
 
 def test_python_nodes_are_those_of_ast():

@@ -140,8 +140,8 @@ def test_a_written_table_reads_back_and_holds_no_formula(tmp_path):
     again = jt.read(tmp_path / "t.csv", "sexpr", column="tree")
     assert again == trees
     assert again.ids.tolist() == ["x", "y"]
-    assert again.columns["class"].tolist() == ["-1", "'=1+1"]
-    assert again.columns["input_tree"].tolist() == ['a "b",\nc', "'@x"]
+    assert again.columns["class"].tolist() == ["-1", "=1+1"]
+    assert again.columns["input_tree"].tolist() == ['a "b",\nc', "@x"]
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

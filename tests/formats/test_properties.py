@@ -15,6 +15,7 @@ SAMPLES = {
     "sexpr": "( (a (b\\ c d)\n ()))\n(e)",
     "bracket": "{a{b\\}}{}}\n{c}",
     "newick": "[&R]('a''b':1e-2[c],(,d)e:3);\n(f);",
+    "nexus": '("a,b":1{0},c)0.9[&posterior=1]:2;',
     "xml": '<!DOCTYPE a [<!ENTITY e "<b/>">]><a xmlns:n="u:n" n:k="1">x&e;<![CDATA[y]]></a>',
     "html": "<!doctype html><p class=a>x<br><table><td>&amp;</table>",
     "conllu": "# sent_id = a\n1-2" + "\t_" * 9 + "\n1\ta\ta\tX\t_\t_\t2\tx\t_\t_\n"

@@ -1,0 +1,109 @@
+"""A table with a row for each node, as a file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.formats import sources
+from jaxtree.formats.buffers import Buffer
+from jaxtree.formats.parts import Part, Piece
+from jaxtree.formats.spans import Coded
+from jaxtree.formats.tables import Table
+from jaxtree.trees.forest import forest_of_rows
+
+# As R, pandas, databases and spreadsheets write a missing number.
+_BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
+_TRUTHS = {"true": "1", "false": "0"}
+_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # which would lose digits as a number
+_WHOLE = re.compile(r"[+-]?[0-9]+")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+class Reader:
+    """Yields each file's trees. The options name columns, as in `Forest.from_table`."""
+
+    by_file = False
+
+    def __init__(
+        self,
+        format: str,
+        options: dict[str, Any],
+        column: str | int | None,
+        id_column: str | None,
+        encoding: str | None,
+        sheet: str | None,
+    ) -> None:
+        given = {"column": column, "id": id_column} | options
+        given = {
+            key: value for key, value in given.items() if value is not None and value is not False
+        }
+        if unknown := given.keys() - {"id", "parent", "tree", "label"}:
+            raise JaxtreeError(f"the format {format} has no option {min(unknown)!r}")
+        self._roles: dict[str, Any] = {"id": "id", "parent": "parent"} | given
+        self._encoding, self._sheet = encoding, sheet
+
+    def file(self, path: Path, limited: bool) -> Iterator[Piece]:
+        """All the trees at once, since the rows of a tree may stand anywhere."""
+        try:
+            table = Table(path, self._roles["parent"], self._encoding, self._sheet)
+            roles = {
+                role: table.named(name, f"{role} column") for role, name in self._roles.items()
+            }
+            batches = list(table.batches())
+        except JaxtreeError as error:
+            raise JaxtreeError(f"{sources.describe(path)}: {error}") from None
+        if not batches:
+            return
+        lines = np.concatenate([batch.lines for batch in batches])
+        cells = {n: np.concatenate([batch.cells[n] for batch in batches]) for n in table.names}
+        causes = {
+            int(np.searchsorted(lines, batch.lines[row])): cause
+            for batch in batches
+            for row, cause in batch.causes.items()
+        }
+        columns = {n: c if n in roles.values() else _typed(c) for n, c in cells.items()}
+        columns[roles["parent"]] = _parents(cells[roles["parent"]], set(cells[roles["id"]]))
+        forest = forest_of_rows(columns, roles, lambda row: table.place(lines[row]), causes)
+        # A cell that is the same throughout each tree, such as a class, is the tree's too.
+        roots = forest.input_index[forest.offsets[:-1]]
+        shared = {
+            name: cells[name][roots]
+            for name in forest.node_columns
+            if (
+                cells[name][forest.input_index] == np.repeat(cells[name][roots], forest.sizes)
+            ).all()
+        }
+        labels = Coded(forest.labels, [*forest.vocabulary, None])
+        ids = forest.ids.tolist()
+        part = Part(forest.parents, labels, forest.node_columns, shared, ids, forest.input_index)
+        yield Piece(part, np.arange(len(ids)), dict(enumerate(forest.skipped, len(ids))))
+
+
+def _parents(cells: np.ndarray, ids: set[str]) -> np.ndarray:
+    """pandas writes the parent 7 as 7.0 if a root's is blank, and R writes that blank as NA."""
+
+    def meant(cell: str) -> str:
+        return cell if cell in ids else "" if cell.lower() in _BLANKS else cell.removesuffix(".0")
+
+    codes, names = Coded.of(cells.tolist())
+    return Coded(codes, list(map(meant, names))).column()
+
+
+def _typed(cells: np.ndarray) -> np.ndarray:
+    """Numbers if every cell is a number, a truth value or blank, and otherwise text."""
+    codes, names = Coded.of(cells.tolist())
+    words = ["" if (word := name.lower()) in _BLANKS else _TRUTHS.get(word, word) for name in names]
+    with_commas = [word for word in words if "," in word]
+    # One such as 0,5 shows that the commas are decimal, where 1,500 alone might be either.
+    if not all(map(_THOUSANDS.fullmatch, with_commas)) and "." not in "".join(words):
+        words = [word.replace(",", ".") for word in words]
+    numbers, others = Buffer.of(words).records.numbers()
+    if len(others) or any(map(_CODE.fullmatch, words)):
+        return Coded(codes, [name or None for name in names]).column()
+    if all(name.lower() in _TRUTHS for name in names):
+        return numbers.astype(bool)[codes]
+    return numbers.astype(np.int64 if all(map(_WHOLE.fullmatch, words)) else float)[codes]

@@ -1,0 +1,88 @@
+"""The quoted labels and bracketed comments of Newick and NEXUS, each of which hides the other."""
+
+import re
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxtree.errors import JaxtreeError
+from jaxtree.formats import cutting
+from jaxtree.formats.records import excerpt
+from jaxtree.formats.spans import Bytes, Spans, is_space, runs
+
+COMMENT, COMMENT_END = b"[]"
+QUOTED = r"""'(?:[^'\\]++|''|\\.)*+'|"(?:[^"\\]++|""|\\.)*+\""""
+_QUOTED = re.compile(QUOTED, re.DOTALL)
+_ESCAPES = {quote: re.compile(rf"{quote}({quote})|\\([{quote}\\])") for quote in "'\""}
+_NEEDS_ESCAPE = re.compile(r"'|\\(?=['\\]|\Z)")
+_PLAIN = re.compile(r"""(?!end\Z|[=+\-@])[^\s()\[\]{'":;,\ufeff]+""", re.IGNORECASE)
+
+
+def find(text: bytes, record_ends: Int[np.ndarray, " records"]) -> tuple[Spans, np.ndarray]:
+    """The quoted labels and the comments, with their marks, and which of them are never closed.
+
+    One that is never closed runs to the end of its record.
+    """
+    data = np.frombuffer(text, np.uint8)
+    found = [_quoted(data, quote) for quote in b"'\"" if quote in text]
+    if COMMENT in text:
+        starts = np.flatnonzero(data == COMMENT)
+        found.append((starts, _next_after(np.flatnonzero(data == COMMENT_END) + 1, starts, data)))
+    starts, ends = np.concatenate([np.zeros((2, 0), np.intp), *found], axis=1)
+    order = np.argsort(starts, kind="stable")
+    starts, ends = starts[order], ends[order]
+    limits = record_ends[np.searchsorted(record_ends, starts)]
+    spans = Spans(data, starts, np.minimum(ends, limits))
+    real = _outermost(spans)
+    return spans.take(real), np.flatnonzero((ends > limits)[real])
+
+
+def unquoted(word: str) -> str:
+    """A label as it is meant."""
+    if not word.startswith(("'", '"')):
+        return word
+    if not _QUOTED.fullmatch(word):
+        raise JaxtreeError(f"{excerpt(word)} is out of place; labels like it need quotes")
+    inner = word[1:-1]
+    if word[0] in inner or "\\" in inner:
+        return _ESCAPES[word[0]].sub(lambda escape: escape[0][1], inner)
+    return inner
+
+
+def spell(label: str | None) -> str:
+    """A label as it is written."""
+    if label is None or _PLAIN.fullmatch(label):
+        return label or ""
+    if "\n" in label or "\r" in label:
+        raise JaxtreeError(f"Newick cannot hold the line break in the label {excerpt(label)}")
+    return "'" + _NEEDS_ESCAPE.sub(r"\g<0>\g<0>", label) + "'"
+
+
+def _quoted(data: Bytes, quote: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each quote that might open a label, and where that label would end."""
+    is_quote = data == quote
+    is_quote[cutting.escaped(data)] = False
+    _, starts, ends = runs(data, is_quote)
+    # A doubled quote stands for one, so only an odd run closes a label.
+    is_odd = (ends - starts) % 2 == 1
+    label_ends = np.where(is_odd, _next_after(ends[is_odd], ends, data), ends)
+    # A quote opens a label only at its start: the one in O'Brien is a letter.
+    before = data[starts - 1]
+    opens = is_space(before) | np.isin(before, list(b"(),;]="))
+    return starts[opens], label_ends[opens]
+
+
+def _next_after(candidates: np.ndarray, positions: np.ndarray, data: Bytes) -> np.ndarray:
+    return np.append(candidates, len(data) + 1)[np.searchsorted(candidates, positions, "right")]
+
+
+def _outermost(spans: Spans) -> np.ndarray:
+    """Of overlapping spans: the first, the first to start after it has ended, and so on."""
+    _, starts, ends = spans
+    if (ends[:-1] <= starts[1:]).all():
+        return np.arange(len(starts))
+    jumps = np.append(np.searchsorted(starts, ends), len(starts))
+    chain = np.zeros(1, np.intp)
+    while chain[-1] < len(starts):  # Each round doubles the chain, and the length of a jump.
+        chain, jumps = np.append(chain, jumps[chain]), jumps[jumps]
+    return chain[chain < len(starts)]
