@@ -17,8 +17,8 @@ from jaxtree.errors import JaxtreeError
 
 SKIPS_SHOWN = 20
 FORMATS = (
-    "sexpr, bracket, newick, xml, html, conllu, treeminer, svmlight, inex, python, iupac, kcf, "
-    "glycoct or wurcs"
+    "sexpr, bracket, newick, nexus, xml, html, conllu, treeminer, svmlight, inex, python, iupac, "
+    "kcf, glycoct or wurcs"
 )
 _OPTIONS = [
     click.option("-f", "--format", help=f"{FORMATS}. By default the file's ending tells."),
@@ -97,10 +97,10 @@ class Source:
         files = [*sources.files_under(folder), *(f for f in new if not f.name.startswith("."))]
         endings = [sources.ending(file) for file in files]
         names = [self.format] if self.format else filter(None, map(registry.BY_ENDING.get, endings))
-        formats = [registry.named(name) for name in set(names)]
-        if self.column is not None or any(format.split for format in formats):
+        formats = set(names)
+        if self.column is not None or not all(map(registry.is_document, formats)):
             return files
-        wanted = {ending for format in formats for ending in format.endings}
+        wanted = {ending for name in formats for ending in registry.named(name).endings}
         return [file for file, ending in zip(files, endings, strict=True) if ending in wanted]
 
 
