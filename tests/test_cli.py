@@ -1,6 +1,8 @@
 import csv
+import gzip
 import io
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -10,10 +12,12 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import openpyxl
 import pytest
 
 import jaxtree as jt
 from jaxtree.cli import fit, inputs, program
+from jaxtree.formats import reading, sources
 from jaxtree.formats.registry import FORMATS
 
 ROOT = Path(__file__).parent.parent
@@ -123,6 +127,91 @@ def test_a_model_with_linkages_reads_its_glycans_with_them(run):
     assert run.err == ""
     run("score g.model g.iupac --linkages")
     assert "a label that the model has not seen" in run.err
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_SIZE", 1000)
+    monkeypatch.setattr(reading, "PIECE_NODES", 100)
+
+
+def test_scores_in_pieces_are_those_of_the_whole(run, small_pieces):
+    lines = Path("g.iupac").read_text().splitlines()
+    lines[::3] = ["Gal(b1-4"] * 27
+    lines[1] = lines[-1] = "Hep(a1-3)Kdo"
+    Path("holes.iupac").write_text("\n".join(lines))
+    assert len(list(reading.read_pieces("holes.iupac", on_error="skip"))) > 2
+    whole = jt.read("holes.iupac", on_error="skip")
+    table = run("score g.model holes.iupac --on-error skip")
+    assert table["id"] == [str(line) for line in range(80) if line % 3]
+    expected = jt.load("g.model").model.log_prob(whole)
+    np.testing.assert_allclose(numbers(table["log_prob"]), expected, rtol=1e-6)
+    *places, total, unseen = run.err.splitlines()
+    assert [int(re.search(r"line (\d+)", place)[1]) for place in places] == [*range(1, 60, 3)]
+    assert "skipped 27 records" in total
+    assert f" 4 of {whole.num_nodes} nodes" in unseen
+    printed = run.out
+    run("score g.model holes.iupac --on-error skip -o holes.tsv.gz")
+    assert gzip.decompress(Path("holes.tsv.gz").read_bytes()).decode() == printed
+
+
+def test_scores_come_as_they_are_made_but_a_file_is_whole_or_untouched(
+    refused, capsys, small_pieces
+):
+    Path("late.iupac").write_text(Path("g.iupac").read_text() + "Gal(b1-4\n")
+    assert program.run(["score", "g.model", "late.iupac"]) == 1
+    assert capsys.readouterr().out.count("\n") > 10
+    Path("old.tsv").write_text("old")
+    assert "line 81" in refused("score g.model late.iupac -o old.tsv")
+    assert Path("old.tsv").read_text() == "old"
+    assert not list(Path().glob(".*"))
+
+
+def test_columns_that_come_and_go_stay_in_their_places(run, small_pieces):
+    word = "1\tw\tw\tGal\t_\t_\t0\troot\t_\t_\n\n"
+    comments = ["# doc = a\n# text = t\n", *["# text = t\n"] * 500, "# late = z\n# text = t\n"]
+    Path("s.conllu").write_text("".join(comment + word for comment in comments))
+    table = run("score g.model s.conllu")
+    assert (table["doc"], table["text"]) == (["a"] + [""] * 501, ["t"] * 502)
+    assert "'late' is left out" in run.err
+    assert run("score g.model s.conllu --where doc=a")["id"] == ["0"]
+
+
+def test_a_workbook_is_written_and_read(run, trees):
+    table = run(f"score g.model g.csv {TABLE}")
+    run(f"score g.model g.csv {TABLE} -o scores.XLSX")
+    with Path("scores.XLSX").open("rb") as file:
+        header, *rows = openpyxl.load_workbook(file).active.values
+    assert list(header) == list(table)
+    assert [row[:2] for row in rows] == list(zip(trees.ids, trees.sizes, strict=True))
+    np.testing.assert_array_equal(numbers([row[2] for row in rows]), numbers(table["log_prob"]))
+    run(f"convert g.csv {TABLE} --to iupac -o g.xlsx")
+    assert run("score g.model g.xlsx -f iupac -c tree --sheet jaxtree") == table
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv.gz", "xlsx"])
+def test_classes_that_look_like_formulas_read_back(run, ending):
+    Path("signs.csv").write_text("tree,class\n" + "(a b),+\n(c d),-\n" * 3)
+    run(f"convert signs.csv -f sexpr -c tree -o back.{ending}")
+    table = run(f"classify signs.csv back.{ending} -f sexpr -c tree -C 1 --decay 1 --accuracy")
+    assert table["accuracy"] == ["1.0000"] * 3
+
+
+def test_a_table_with_a_row_for_each_node(run, refused):
+    rows = ["2,1,p,Man,N", "1,,p,GlcNAc,N", "1,,q,GalNAc,O", "3,1,p,Fuc,N", "2,1,q,Gal,O"]
+    Path("nodes.csv").write_text("\n".join(["cell,mother,lineage,sugar,kind", *rows]))
+    options = "--id-column cell --parent-column mother --tree-column lineage --label-column sugar"
+    expected = jt.parse(["(GlcNAc Man Fuc)", "(GalNAc Gal)"])
+    run(f"convert nodes.csv {options} --where kind=O")
+    assert jt.parse(run.out) == expected[1]
+    table = run(f"score g.model nodes.csv {options}")
+    assert (table["id"], table["kind"]) == (["p", "q"], ["N", "O"])
+    model = jt.load("g.model").model
+    np.testing.assert_array_equal(numbers(table["log_prob"]), model.log_prob(expected))
+    table = run(f"decode g.model nodes.csv {options}")
+    assert table["label"] == expected.names.tolist()
+    Path("nodes.csv").write_text("id,parent\n1,\n2,7\n")
+    assert "nodes.csv, line 3: the parent '7'" in refused("info nodes.csv -f nodes")
 
 
 def test_decode(run, trees):
@@ -380,7 +469,7 @@ def test_help_has_examples_and_every_format(capsys):
     for name in program.jaxtree.commands:
         assert program.run([name, "--help"]) == 0
         assert f"  jaxtree {name} " in capsys.readouterr().out.partition("Example")[2]
-    assert inputs.FORMATS.replace(" or", ",").split(", ") == list(FORMATS)
+    assert inputs.FORMATS.replace(" or", ",").split(", ") == [*FORMATS, "nodes"]
 
 
 def test_help_loads_neither_jax_nor_numpy(folder):

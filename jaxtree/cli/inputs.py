@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from jaxtree.errors import JaxtreeError
 SKIPS_SHOWN = 20
 FORMATS = (
     "sexpr, bracket, newick, nexus, xml, html, conllu, treeminer, svmlight, inex, python, iupac, "
-    "kcf, glycoct or wurcs"
+    "kcf, glycoct, wurcs or nodes"
 )
 _OPTIONS = [
     click.option("-f", "--format", help=f"{FORMATS}. By default the file's ending tells."),
@@ -28,7 +28,13 @@ _OPTIONS = [
         help="A table's column of trees, conllu's column of labels, or an svmlight tree.",
     ),
     click.option("--no-header", is_flag=True, help="Columns are given by position, from 0."),
-    click.option("--id-column", help="The column that names the trees. By default id, if any."),
+    click.option(
+        "--id-column", help="The column that names the trees, or the nodes. By default id."
+    ),
+    click.option("--parent-column", "parent", help="A row a node: the column of parents' ids."),
+    click.option("--tree-column", "tree", help="A row a node: the column that names the trees."),
+    click.option("--label-column", "label", help="A row a node: the column of labels."),
+    click.option("--sheet", help="Excel: the sheet. By default the one that has the column."),
     click.option(
         "--where", multiple=True, metavar="COLUMN=VALUE", help="Keep only the trees with this cell."
     ),
@@ -55,6 +61,10 @@ class Source:
     column: str | None
     no_header: bool
     id_column: str | None
+    parent: str | None
+    tree: str | None
+    label: str | None
+    sheet: str | None
     where: tuple[str, ...]
     on_error: str
     encoding: str | None
@@ -66,42 +76,67 @@ class Source:
 
     def everything(self, path: str) -> "jt.Forest":
         """The trees in a file, without `where` and without warnings."""
-        options = dict(vars(self))
+        return jt.read(path, **self._options())
+
+    def read(self, path: str, *, allow_empty: bool = False) -> "jt.Forest":
+        """The chosen trees in a file, after reporting those that were skipped."""
+        (trees,) = self._chosen([self.everything(path)], path, allow_empty)
+        return trees
+
+    def pieces(self, path: str) -> Iterator["jt.Forest"]:
+        """The trees that `read` gives, a part at a time. No part is empty."""
+        from jaxtree.formats.reading import read_pieces
+
+        return filter(len, self._chosen(read_pieces(path, **self._options()), path, False))
+
+    def files_in(self, folder: Path, *new: Path) -> list[Path]:
+        """The files that are read from a folder, and that would be if it held the `new` ones."""
+        from jaxtree.formats import reading, sources
+
+        visible = [file for file in new if not file.name.startswith(".")]
+        try:
+            return reading.files_to_read(folder, self._format(), self.column, visible)
+        except JaxtreeError:  # the endings do not tell the format
+            return [*sources.files_under(folder), *visible]
+
+    def _format(self) -> str | None:
+        return self.format or ("nodes" if self.parent or self.tree or self.label else None)
+
+    def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = vars(self) | {"format": self._format()}
         del options["where"]
         if options.pop("no_header"):
             if not (self.column or "").isdecimal():
                 raise click.UsageError("with --no-header, --column is a position from 0")
             options["column"] = int(options["column"])
-        return jt.read(path, **options)
+        return options
 
-    def read(self, path: str, *, allow_empty: bool = False) -> "jt.Forest":
-        """The chosen trees in a file, after reporting those that were skipped."""
-        trees = self.everything(path)
-        skipped = trees.skipped
-        for place, reason in skipped[:SKIPS_SHOWN]:
-            warn(f"skipped {place}: {reason}")
-        if len(skipped) > SKIPS_SHOWN:
-            warn(f"skipped {len(skipped):,} records in all; `jaxtree info --skipped` lists them")
-        if self.where:
-            trees = trees[matching(trees, self.where, path)]
-        if not len(trees) and not allow_empty:
+    def _chosen(
+        self, pieces: Iterable["jt.Forest"], path: str, allow_empty: bool
+    ) -> Iterator["jt.Forest"]:
+        import numpy as np
+
+        num_skipped = num_chosen = 0
+        names: dict[str, Any] = {}
+        for trees in pieces:
+            skipped = trees.skipped
+            for place, reason in skipped[: max(SKIPS_SHOWN - num_skipped, 0)]:
+                warn(f"skipped {place}: {reason}")
+            num_skipped += len(skipped)
+            # A column that only some trees have, such as a comment, may be absent from a piece.
+            names |= dict.fromkeys(trees.columns)
+            blank = dict.fromkeys(names, np.full(len(trees), None))
+            trees = replace(trees, columns=blank | dict(trees.columns))
+            if self.where:
+                trees = trees[matching(trees, self.where, path)]
+            num_chosen += len(trees)
+            yield replace(trees, skipped=skipped)
+        if num_skipped > SKIPS_SHOWN:
+            warn(f"skipped {num_skipped:,} records in all; `jaxtree info --skipped` lists them")
+        if not num_chosen and not allow_empty:
             raise JaxtreeError(
                 f"{path}: there are no trees{' that match --where' * bool(self.where)}"
             )
-        return replace(trees, skipped=skipped)
-
-    def files_in(self, folder: Path, *new: Path) -> list[Path]:
-        """The files that are read from a folder, and that would be if it held the `new` ones."""
-        from jaxtree.formats import registry, sources
-
-        files = [*sources.files_under(folder), *(f for f in new if not f.name.startswith("."))]
-        endings = [sources.ending(file) for file in files]
-        names = [self.format] if self.format else filter(None, map(registry.BY_ENDING.get, endings))
-        formats = set(names)
-        if self.column is not None or not all(map(registry.is_document, formats)):
-            return files
-        wanted = {ending for name in formats for ending in registry.named(name).endings}
-        return [file for file, ending in zip(files, endings, strict=True) if ending in wanted]
 
 
 def reads_trees(command: Callable[..., None]) -> Callable[..., None]:

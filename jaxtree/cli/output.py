@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,32 @@ table_option = click.option(
 )
 
 
-def write_table(columns: Mapping[str, Iterable[Any]], path: Path | None = None) -> None:
+def write_table(columns: Mapping[str, Any], path: Path | None = None) -> None:
     """Write columns as TSV to standard output, or to a file."""
-    from jaxtree.formats import sources, tables
-    from jaxtree.formats.table_writing import to_text
+    write_pieces([columns], path)
 
-    if path is None:
-        write_text(to_text(columns))
-    else:
-        text = to_text(columns, tables.SEPARATORS.get(sources.ending(path), "\t"))
-        sources.write_text(path, text)
+
+def write_pieces(pieces: Iterable[Mapping[str, Any]], path: Path | None) -> None:
+    """Write one table, each piece's rows as soon as they come."""
+    from jaxtree.formats import table_writing
+
+    if path is not None:
+        table_writing.write_table(_under_one_header(pieces), path)
+        return
+    for number, columns in enumerate(_under_one_header(pieces)):
+        write_text(table_writing.to_text(columns, header=number == 0))
+
+
+def _under_one_header(pieces: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    header: list[str] = []
+    left_out: set[str] = set()
+    for columns in pieces:
+        header = header or list(columns)
+        for name in sorted(columns.keys() - {*header, *left_out}):
+            warn(f"the input's column {name!r} is left out: it came after the header was written")
+            left_out.add(name)
+        blank = [None] * len(columns[header[0]])
+        yield {name: columns.get(name, blank) for name in header}
 
 
 def beside_input(trees: "jt.Forest", columns: dict[str, Any]) -> dict[str, Any]:

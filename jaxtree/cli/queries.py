@@ -1,14 +1,24 @@
 """`jaxtree score`, `decode` and `patterns`, which apply a fitted model to trees."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 import jaxtree as jt
 from jaxtree.cli.inputs import Source, load, reads_trees
-from jaxtree.cli.output import beside_input, draw, plot_option, table_option, warn, write_table
+from jaxtree.cli.output import (
+    beside_input,
+    draw,
+    plot_option,
+    table_option,
+    warn,
+    write_pieces,
+    write_table,
+)
 from jaxtree.errors import JaxtreeError
 
 _ENDS_IN_BOND = re.compile(r"\([ab?]?[0-9?]+-[0-9?/]+\)\Z")
@@ -29,6 +39,8 @@ def score(
 ) -> None:
     """Give each tree's log-probability under a model.
 
+    FILE is read a part at a time, so it may be larger than memory.
+
     \b
     Examples:
       jaxtree score n.model new.iupac
@@ -39,14 +51,18 @@ def score(
     from jaxtree.models.model import log_prob_and_odds, predictor_of
 
     loaded, fitted = load(model)
-    trees = _trees_for(fitted, file, source)
-    if background:
-        log_prob, odds = log_prob_and_odds(loaded, jt.load(background), trees)
-        scores = {"log_prob": log_prob, "log_odds": odds}
-    else:
-        scores = {"log_prob": predictor_of(loaded).log_prob(trees)}
-    columns = {"nodes": trees.sizes} | {name: np.asarray(each) for name, each in scores.items()}
-    write_table(beside_input(trees, columns), output)
+    against = jt.load(background) if background else None
+
+    def rows(trees: "jt.Forest") -> dict[str, Any]:
+        if against is None:
+            scores = {"log_prob": predictor_of(loaded).log_prob(trees)}
+        else:
+            log_prob, odds = log_prob_and_odds(loaded, against, trees)
+            scores = {"log_prob": log_prob, "log_odds": odds}
+        columns = {"nodes": trees.sizes} | {name: np.asarray(each) for name, each in scores.items()}
+        return beside_input(trees, columns)
+
+    write_pieces(map(rows, _suited_to(fitted, source.pieces(file), source)), output)
 
 
 @click.command()
@@ -143,22 +159,33 @@ def patterns(
 
 
 def _trees_for(model: "jt.Model", file: str, source: Source) -> "jt.Forest":
-    """Trees read as the model's were, with a warning if it has not seen their labels."""
+    (trees,) = _suited_to(model, [source.read(file)], source)
+    return trees
+
+
+def _suited_to(
+    model: "jt.Model", pieces: Iterable["jt.Forest"], source: Source
+) -> Iterator["jt.Forest"]:
+    """Trees labeled as the model's were. A warning follows if it has not seen their labels."""
     import numpy as np
 
     from jaxtree.formats.glycans import glycan
 
-    vocabulary, trees = model.vocabulary, source.read(file)
-    is_plain_glycan = glycan.LINKAGE in trees.node_columns and not source.linkages
-    if is_plain_glycan and any(map(_ENDS_IN_BOND.search, vocabulary)):
-        labels = glycan.with_linkages(trees.names, trees.node_columns[glycan.LINKAGE])
-        linked = jt.Forest.from_arrays(trees.parents, labels)
-        trees = replace(trees, labels=linked.labels, vocabulary=linked.vocabulary)
-    unseen = sorted(set(trees.labels_present()) - set(vocabulary))
-    if unseen and vocabulary.has_unknown:
-        count = np.isin(trees.labels, trees.vocabulary.codes(unseen)).sum()
+    known = set(model.vocabulary)
+    needs_bonds = not source.linkages and any(map(_ENDS_IN_BOND.search, known))
+    num_nodes, num_unseen, example = 0, 0, ""
+    for trees in pieces:
+        if needs_bonds and glycan.LINKAGE in trees.node_columns:
+            labels = glycan.with_linkages(trees.names, trees.node_columns[glycan.LINKAGE])
+            linked = jt.Forest.from_arrays(trees.parents, labels)
+            trees = replace(trees, labels=linked.labels, vocabulary=linked.vocabulary)
+        if unseen := set(trees.labels_present()) - known:
+            num_unseen += int(np.isin(trees.labels, trees.vocabulary.codes(list(unseen))).sum())
+            example = example or min(unseen)
+        num_nodes += trees.num_nodes
+        yield trees
+    if num_unseen and model.vocabulary.has_unknown:
         warn(
-            f"{count:,} of {trees.num_nodes:,} nodes have a label that the model has not seen, "
-            f"such as {unseen[0][:40]!r}; they score low"
+            f"{num_unseen:,} of {num_nodes:,} nodes have a label that the model has not seen, "
+            f"such as {example[:40]!r}; they score low"
         )
-    return trees
