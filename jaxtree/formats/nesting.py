@@ -47,7 +47,8 @@ def tokens(
     positions = np.flatnonzero(is_token if also is None else is_token | also)
     kinds = data.take(positions)
     steps = (kinds == opener).view(np.int8) - (kinds == closer).view(np.int8)
-    after = np.cumsum(steps, dtype=np.int32)
+    after = steps.astype(np.int32)
+    np.cumsum(after, out=after)
     ends = np.flatnonzero(kinds == END)
     if after[ends].any() or after.min() < 0:
         before = np.append(0, after[ends[:-1]])

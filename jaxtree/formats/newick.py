@@ -37,13 +37,15 @@ def cut(text: bytes, is_last: bool) -> Spans:
     (data, starts, ends), _ = quotes.find(text, np.array([len(text) - 1]))
     marks = np.flatnonzero(data == SEMICOLON)
     marks = marks[marks >= np.append(0, ends)[np.searchsorted(starts, marks)]] + 1
-    records = Spans(data, np.append(0, marks), np.append(marks, len(data))).trimmed()
+    after_break = marks + (data[marks] == ord("\n"))
+    records = Spans(data, np.append(0, after_break), np.append(marks, len(data))).trimmed()
     return records.take(records.filled())
 
 
 def parse(buffer: Buffer, tips: Mapping[str, str] | None = None) -> Part:
     """A node without a name has a missing label. `tips` is a NEXUS file's translate table."""
-    if buffer.text.count(b"\n") > len(buffer) or b"\r" in buffer.text:  # They may fall anywhere.
+    # Line breaks may fall anywhere, even within a word.
+    if np.count_nonzero(buffer.data == ord("\n")) > len(buffer) or b"\r" in buffer.text:
         joined = Buffer.of([text.replace("\n", "").replace("\r", "") for text in buffer.texts()])
         buffer = replace(joined, ids=buffer.ids)
     buffer, plain, comments, comment_at = _without_comments(buffer)
@@ -171,7 +173,7 @@ def _end_at_semicolons(buffer: Buffer, plain: Bytes) -> np.ndarray:
 
 def _refuse_early_labels(buffer: Buffer, notes: Spans) -> None:
     """Nothing may stand before a `(`, but for the number of trees that PHYLIP puts first."""
-    is_first = np.isin(notes.starts, buffer.offsets)
+    is_first = buffer.offsets[buffer.record_at(notes.starts)] == notes.starts
     notes = notes.trimmed()
     early = [i for i in notes.filled() if not (is_first[i] and notes.text(i).isdigit())]
     buffer.refuse(

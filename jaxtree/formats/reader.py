@@ -15,6 +15,7 @@ from jaxtree.formats.buffers import BadRecords, Buffer, BufferFormat, attempt, r
 from jaxtree.formats.cutting import NEWLINE, Cut
 from jaxtree.formats.parts import Part, Piece
 from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Format, Tree, too_large
+from jaxtree.formats.threads import in_order
 from jaxtree.trees.forest import Skipped
 
 Place = Callable[[int], str]
@@ -73,8 +74,8 @@ class Reader:
 
         blocks = sources.whole_lines(stretches)
         if isinstance(self.format, BufferFormat):
-            for buffer in self.format.settle(self.format.unwrap(_buffers(blocks, self.format.cut))):
-                yield self._buffer(buffer, {}, place)
+            buffers = self.format.settle(self.format.unwrap(_buffers(blocks, self.format.cut)))
+            yield from in_order(partial(self._buffer, buffer, {}, place) for buffer in buffers)
         elif self.format.split is None:
             yield self._records(["".join(stretches).removeprefix("\ufeff")], [0], {}, place)
         elif records := list(self.format.split("".join(blocks))):
@@ -133,8 +134,11 @@ class Reader:
                 yield run, self._records(texts[run], lines[run], within(run), place, single=True)
             return
         buffers = self.format.settle(Buffer.of(texts[run], lines[run]) for run in runs)
-        for run, buffer in zip(runs, buffers, strict=True):
-            yield run, self._buffer(buffer, within(run), place, single=True)
+        tasks = (
+            partial(self._buffer, buffer, within(run), place, single=True)
+            for run, buffer in zip(runs, buffers, strict=True)
+        )
+        yield from zip(runs, in_order(tasks), strict=True)
 
     def _buffer(
         self, buffer: Buffer, causes: dict[int, str], place: Place, single: bool = False

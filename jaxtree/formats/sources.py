@@ -16,6 +16,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import atomic_write
 from jaxtree.formats.records import MAX_RECORD_LENGTH, too_large
@@ -163,7 +165,7 @@ def _decoded(data: Iterable[bytes], encoding: str) -> Iterator[str]:
             raise JaxtreeError(f"line {line} is not in the encoding {encoding}: {advice}") from None
         if "\0" in text:
             raise JaxtreeError(f"it holds zero bytes, so it is not {encoding} text: {advice}")
-        line += text.count("\n")
+        line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
         yield text
 
 

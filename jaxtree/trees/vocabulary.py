@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -34,13 +35,15 @@ class Vocabulary(tuple[str, ...]):
         if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
             raise JaxtreeError(f"a vocabulary is a list of strings, not a {type(labels).__name__}")
         names = list(labels)
-        for position, name in enumerate(names):
-            if not isinstance(name, str):
-                raise JaxtreeError(f"vocabulary entry {position} is {name!r}, not a string")
+        if set(map(type, names)) - {str}:
+            for position, name in enumerate(names):
+                if not isinstance(name, str):
+                    raise JaxtreeError(f"vocabulary entry {position} is {name!r}, not a string")
+            names = list(map(str, names))
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise JaxtreeError(f"the vocabulary lists {repeated!r} more than once")
-        return super().__new__(cls, map(str, names))
+        return super().__new__(cls, names)
 
     def with_unknown(self) -> "Vocabulary":
         """This vocabulary with a catch-all, which stands for every label that it does not list."""
@@ -54,11 +57,11 @@ class Vocabulary(tuple[str, ...]):
     def codes(self, labels: Iterable[str | None]) -> Int[np.ndarray, " labels"]:
         """The code of each name: `MISSING` for None, and the catch-all's or `UNSEEN` if absent."""
         find, absent = self._positions.get, self._positions.get(UNKNOWN, UNSEEN)
-        return np.array([find(label, absent) for label in labels], np.int32)
+        return np.fromiter(map(find, labels, repeat(absent)), np.int32)
 
     @cached_property
     def _positions(self) -> dict[str | None, int]:
-        return {None: MISSING} | {label: code for code, label in enumerate(self)}
+        return dict(zip((None, *self), range(MISSING, len(self)), strict=True))
 
     @cached_property
     def _hash(self) -> int:
