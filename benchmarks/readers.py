@@ -1,17 +1,22 @@
-"""Each reader beside the usual Python library for its format, from the same text in memory.
-
-python -m benchmarks.readers [FORMAT ...]
-"""
+"""From a file to its scores against C, each reader against the usual library, and large files."""
 
 import ast
 import gzip
 import inspect
 import io
+import subprocess
 import sys
+import tempfile
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 import jaxtree as jt
-from benchmarks.harness import data_folder, once, print_table, seconds
+from benchmarks import corpora
+from benchmarks.c_model import InC
+from benchmarks.harness import data_folder, once, print_table, run_parts, seconds, side_by_side
 
 
 def text(name):
@@ -140,7 +145,7 @@ def row(format):
     return [*cells, name, f"{nodes / theirs / 1e3:,.0f}", f"{theirs / ours:.2f}"]
 
 
-def main():
+def against_libraries():
     header = [
         "format",
         "nodes",
@@ -150,8 +155,87 @@ def main():
         "its speed",
         "ratio",
     ]
-    print_table("Thousands of nodes a second", header, map(row, sys.argv[1:] or CASES))
+    print_table("Thousands of nodes a second", header, map(row, CASES))
+
+
+def with_lengths(trees):
+    lengths = np.random.default_rng(0).exponential(0.1, trees.num_nodes).round(6)
+    return replace(trees, node_columns={"branch_length": lengths})
+
+
+def scored_files():
+    """The name of some data, its trees, and the formats to write them in."""
+    brackets = ["sexpr", "bracket", "newick"]
+    glycans, xml = corpora.n_glycans(), corpora.inex()
+    yield "random", corpora.random_trees(10_000), brackets
+    yield "N-glycans", glycans, [*brackets, "iupac"]
+    yield "INEX 2005", xml, brackets
+    yield "SST", corpora.sst(), brackets
+    yield "INEX 2005, with lengths", with_lengths(xml), ["newick"]
+    yield "GEBA phylogeny", jt.read(data_folder() / "formats/newick/GEBA.tree.newick"), ["newick"]
+
+
+def file_row(name, trees, format, folder):
+    path = Path(folder, f"trees.{format}")
+    copies = -(-200_000 // trees.num_nodes)
+    path.write_text("".join(f"{tree}\n" for tree in jt.to_strings(trees, format)) * copies, "utf-8")
+    trees = jt.concatenate([trees] * copies)
+    model = corpora.random_model(jt.PSTMM, 10, trees.vocabulary)
+    labelled = replace(trees, labels=trees.labels.clip(0))  # The C code knows no missing label.
+    in_c, tables = InC(labelled, model.vocabulary), [np.asarray(table) for table in model.tables]
+    ways = {
+        "C": lambda: in_c.score(tables),
+        "read": lambda: jt.read(path).num_nodes,
+        "whole": lambda: model.log_prob(jt.read(path)),
+    }
+    assert jt.read(path) == trees
+    np.testing.assert_allclose(model.log_prob(labelled), ways["C"](), rtol=1e-4)
+    times = side_by_side(ways, rounds=1, budget=0.15)
+    figures = [f"{times[way] / trees.num_nodes * 1e9:.0f}" for way in ways]
+    return [f"`{format}`", name, *figures, f"{times['whole'] / times['C']:.1f}"]
+
+
+def to_scores():
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [
+            file_row(name, trees, format, folder)
+            for name, trees, formats in scored_files()
+            for format in formats
+        ]
+    header = ["format", "data", "C, scoring alone", "reading", "reading and scoring", "over C"]
+    print_table("Nanoseconds a node", header, sorted(rows, key=lambda row: row[0]))
+
+
+MEASURE = """
+import sys, time
+import jaxtree as jt
+start = time.perf_counter()
+nodes = {}
+seconds = time.perf_counter() - start
+status = dict(line.split(":") for line in open("/proc/self/status"))
+print(nodes, seconds, int(status["VmHWM"].split()[0]) * 1024)
+"""
+
+
+def large_files():
+    """Each in a new process, so that the peak of memory is its own. Needs Linux."""
+    ways = {
+        "read": "jt.read(sys.argv[1]).num_nodes",
+        "read_pieces": "sum(piece.num_nodes for piece in jt.read_pieces(sys.argv[1]))",
+    }
+    sample, rows = (data_folder() / "formats/ptb/craft-11597317.tree").read_bytes(), []
+    with tempfile.NamedTemporaryFile(suffix=".sexpr") as file:
+        for size in (10**7, 10**8, 10**9):
+            while file.tell() < size:
+                file.write(sample)
+            file.flush()
+            for way, code in ways.items():
+                command = [sys.executable, "-c", MEASURE.format(code), file.name]
+                nodes, time, peak = map(float, subprocess.check_output(command).split())
+                figures = f"{size / 1e6:,.0f}", f"{nodes:,.0f}", f"{time:.1f}", f"{peak / 1e6:,.0f}"
+                rows.append([f"`{way}`", *figures])
+    print_table("A treebank", ["call", "file, MB", "nodes", "seconds", "peak, MB"], sorted(rows))
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, to_scores, against_libraries, large_files)

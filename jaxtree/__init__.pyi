@@ -16,6 +16,7 @@ from .fitting.vb import fit_vb as fit_vb
 from .formats.objects import from_objects as from_objects
 from .formats.reading import parse as parse
 from .formats.reading import read as read
+from .formats.reading import read_pieces as read_pieces
 from .formats.writing import to_strings as to_strings
 from .formats.writing import write as write
 from .mining.patterns import Pattern as Pattern

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxtree.formats.spans import Bytes, Spans, runs
+from jaxtree.formats.spans import Bytes, Spans, count_before, runs
 
 Cut = Callable[[bytes, bool], Spans]
 """Takes text that ends in a line break, and whether it is the last of its file.
@@ -41,14 +41,13 @@ def balanced_lines(brackets: bytes, text: bytes, is_last: bool) -> Spans:
     """A record is a run of lines in which the brackets balance. Comments may stand between."""
     data, starts, ends = rows = every_line(np.frombuffer(text, np.uint8))
     opens, closes = (data == bracket for bracket in brackets)
-    steps = opens.view(np.int8) - closes.view(np.int8)
     if BACKSLASH in text:
-        steps[escaped(data)] = 0
-    changes = np.add.reduceat(steps, starts, dtype=np.int32).astype(np.int64)
+        opens[hidden := escaped(data)] = closes[hidden] = False
+    opened, closed = (np.diff(count_before(mask, ends), prepend=0) for mask in (opens, closes))
+    changes = opened - closed
     _, first, last = words = rows.trimmed()
-    is_comment = (first == last) | _starts_with(words, _COMMENTS)
-    if (is_tag := _starts_with(words, (b"<",))).any():  # such as the Chinese Treebank's <S ID=1>
-        is_comment |= is_tag & ~np.logical_or.reduceat(opens, starts)
+    is_tag = _starts_with(words, (b"<",)) & (opened == 0)  # such as the Chinese Treebank's <S ID=1>
+    is_comment = (first == last) | is_tag | _starts_with(words, _COMMENTS)
     depths = _depths_after(changes, is_comment)
     if is_last and depths[-1]:
         # A bracket was never closed. Cutting at the margin keeps the later trees out of its record.
@@ -62,8 +61,9 @@ def balanced_lines(brackets: bytes, text: bytes, is_last: bool) -> Spans:
 
 def escaped(data: Bytes) -> Int[np.ndarray, " escaped"]:
     """The bytes that follow an odd number of backslashes."""
-    _, starts, ends = runs(data, data == BACKSLASH)
-    return ends[((ends - starts) % 2 == 1) & (ends < len(data))]
+    slashes = np.flatnonzero(data[:-1] == BACKSLASH)
+    firsts = np.maximum.accumulate(slashes * (np.diff(slashes, prepend=-2) > 1))
+    return slashes[(slashes - firsts) % 2 == 0] + 1
 
 
 def _starts_with(spans: Spans, prefixes: tuple[bytes, ...]) -> Bool[np.ndarray, " spans"]:

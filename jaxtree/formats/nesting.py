@@ -10,12 +10,12 @@ from jaxtyping import Bool, Int
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import cutting
 from jaxtree.formats.buffers import Buffer
-from jaxtree.formats.spans import Bytes
+from jaxtree.formats.spans import NEVER, Bytes
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 
-END = 0xFF
-"""Stands for the end of a record. UTF-8 never uses this byte."""
+END = NEVER
+"""Stands for the end of a record."""
 
 LETTER = ord("x")
 """Stands for a byte that an escape or quotes have robbed of its meaning."""

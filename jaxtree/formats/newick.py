@@ -201,7 +201,7 @@ def _labels(
     codes, words = spans.coded()
     names = [word or None for word in words]
     if b"'" in buffer.text or b'"' in buffer.text:
-        names, causes = attempt(lambda word: word and quotes.unquoted(word), names)
+        names, causes = attempt(lambda word: quotes.unquoted(word) if word else None, words)
         bad = np.flatnonzero(np.isin(codes, list(causes)))
         buffer.refuse(spans.starts[bad], lambda i: causes[codes[bad[i]]])
     if not tips:

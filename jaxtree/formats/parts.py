@@ -67,7 +67,10 @@ class Part(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Consecutive records: the trees of the good ones, and the bad ones by their positions."""
+    """Consecutive records: the trees of the good ones, and the bad ones by their positions.
+
+    The part's labels must list no unused name, since the names become the vocabulary.
+    """
 
     part: Part
     records: Int[np.ndarray, " trees"]
@@ -125,7 +128,9 @@ class Collector:
         counts = [np.size(part.records) for part in parts]  # type: ignore[arg-type]
         columns = joined([part.columns for part in parts], counts, nan=False)
         node_columns = joined([part.node_columns for part in parts], sizes, nan=True)
-        vocabulary = _labels_present(parts)
+        present = set().union(*(part.labels.names for part in parts))
+        present.discard(None)
+        vocabulary = Vocabulary(sorted(present))
         parents, labels = np.empty((2, self.num_nodes), np.int32)
         written = []
         end = self.num_nodes
@@ -145,13 +150,3 @@ class Collector:
         self._nodes_given += self.num_nodes
         self._ids, self._skipped, self.num_nodes = [], [], 0
         return Forest(parents, labels, vocabulary, input_index, ids, columns, node_columns, skipped)
-
-
-def _labels_present(parts: list[Part]) -> Vocabulary:
-    present: set[str | None] = set()
-    for codes, names in (part.labels for part in parts):
-        is_used = np.zeros(len(names), bool)
-        is_used[codes] = True
-        present.update(np.array(names, object)[is_used].tolist())
-    present.discard(None)
-    return Vocabulary(sorted(present))  # type: ignore[arg-type]

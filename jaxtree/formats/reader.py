@@ -15,6 +15,7 @@ from jaxtree.formats.buffers import BadRecords, Buffer, BufferFormat, attempt, r
 from jaxtree.formats.cutting import NEWLINE, Cut
 from jaxtree.formats.parts import Part, Piece
 from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Format, Tree, too_large
+from jaxtree.formats.spans import count_before
 from jaxtree.formats.threads import in_order
 from jaxtree.trees.forest import Skipped
 
@@ -190,7 +191,11 @@ class Reader:
 
 def _piece(part: Part, kept: np.ndarray, causes: dict[int, str], lines: Any, place: Place) -> Piece:
     skipped = {index: Skipped(place(lines[index]), cause) for index, cause in causes.items()}
-    return Piece(part, kept if part.records is None else kept[part.records], skipped)
+    return Piece(
+        part._replace(labels=part.labels.used()),
+        kept if part.records is None else kept[part.records],
+        skipped,
+    )
 
 
 def _buffers(blocks: Iterable[str], cut: Cut) -> Iterator[Buffer]:
@@ -210,12 +215,12 @@ def _buffers(blocks: Iterable[str], cut: Cut) -> Iterator[Buffer]:
         end = len(text)
         if not is_last and len(records.starts):
             end, records = records.starts[-1], records.take(slice(-1))
-        breaks = np.flatnonzero(records.data[:end] == NEWLINE)
+        lines = line + count_before(records.data == NEWLINE, np.append(records.starts, end))
         if len(records.starts):
-            yield Buffer.cut(text, records, line + np.searchsorted(breaks, records.starts))
+            yield Buffer.cut(text, records, lines[:-1])
         elif held > MAX_RECORD_LENGTH:
             raise JaxtreeError(f"line {line}: {too_large()}")
-        line, held, waiting = line + len(breaks), len(text) - end, [text[end:]]
+        line, held, waiting = lines[-1], len(text) - end, [text[end:]]
 
 
 def _runs(texts: Sequence[str]) -> list[slice]:

@@ -12,6 +12,11 @@ import pyarrow as pa
 from jaxtyping import Bool, Float, Int, UInt8
 
 Bytes = UInt8[np.ndarray, " bytes"]
+NEVER = 0xFF
+"""A byte that UTF-8 never uses."""
+
+# For each length of text, `NEVER` in the rest of eight bytes.
+_FILLERS = np.array([2**64 - 256**length for length in range(9)], np.uint64)
 _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
 
 
@@ -26,6 +31,11 @@ class Coded(NamedTuple):
         """Number values that are Python objects already."""
         codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
         return cls(np.fromiter(map(codes.__getitem__, values), np.int32, len(values)), list(codes))
+
+    def used(self) -> "Coded":
+        """The same values, with None for each name that is not used."""
+        is_used = np.bincount(self.codes, minlength=len(self.names)) > 0
+        return Coded(self.codes, np.where(is_used, np.array(self.names, object), None).tolist())
 
     def column(self) -> np.ndarray:
         """The values as an array of objects, in which equal ones share a string."""
@@ -74,8 +84,31 @@ class Spans(NamedTuple):
 
     def coded(self) -> Coded:
         """Number the distinct texts."""
-        encoded = self._strings().dictionary_encode()
-        return Coded(_values(encoded.indices, np.int32), encoded.dictionary.to_pylist())
+        data, starts, ends = self
+        lengths = ends - starts
+        long = np.flatnonzero(lengths > 8)
+        if 2 * len(long) >= len(lengths):
+            encoded = self._strings().dictionary_encode()
+            return Coded(_values(encoded.indices, np.int32), encoded.dictionary.to_pylist())
+        # Integers hash faster than strings, so a short text becomes the integer that it spells.
+        padded = np.append(data, np.zeros(8, np.uint8))
+        keys = np.ndarray(len(data) + 1, "<u8", padded, strides=1)[starts]
+        keys |= _FILLERS.take(lengths, mode="clip")
+        keys[long] = _FILLERS[0]
+        encoded = pa.Array.from_buffers(
+            pa.uint64(), len(keys), [None, pa.py_buffer(keys)]
+        ).dictionary_encode()
+        codes = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(keys)).copy()
+        letters = np.frombuffer(
+            encoded.dictionary.buffers()[1], np.uint8, 8 * len(encoded.dictionary)
+        )
+        firsts = np.arange(0, len(letters), 8)
+        lasts = firsts + np.bitwise_count((letters != NEVER).view(np.uint64))
+        names = Spans(letters, firsts, lasts)._strings().drop_null().to_pylist()
+        if len(long):
+            others = self.take(long).coded()
+            codes[long], names = others.codes + len(names), [*names, *others.names]
+        return Coded(codes, names)
 
     def numbers(self) -> tuple[Float[np.ndarray, " spans"], Int[np.ndarray, " others"]]:
         """Each as a number or else NaN, and which ones hold something other than a number."""
@@ -113,8 +146,20 @@ def is_space(data: Bytes) -> Bool[np.ndarray, " bytes"]:
 
 def runs(data: Bytes, mask: Bool[np.ndarray, " bytes"]) -> Spans:
     """The longest stretches in which `mask` holds."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    padded = np.zeros(len(mask) + 2, bool)
+    padded[1:-1] = mask
+    edges = np.flatnonzero(padded[1:] != padded[:-1])
     return Spans(data, edges[0::2], edges[1::2])
+
+
+def count_before(mask: Bool[np.ndarray, " bytes"], positions: np.ndarray) -> np.ndarray:
+    """How often `mask` holds before each position. It counts 64 bytes at a step."""
+    words = np.zeros(len(mask) // 64 + 1, "<u8")
+    bits = np.packbits(mask, bitorder="little")
+    words.view(np.uint8)[: len(bits)] = bits
+    word, bit = positions >> 6, (positions & 63).astype(np.uint64)
+    through = np.cumsum(np.bitwise_count(words), dtype=np.intp)
+    return through[word] - np.bitwise_count(words[word] >> bit)
 
 
 def _values(array: pa.Array, dtype: type) -> np.ndarray:
