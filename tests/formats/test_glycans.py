@@ -1,5 +1,7 @@
+import collections
+import itertools
 import random
-import sys
+import re
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtree as jt
+from jaxtree.formats import sources
+from jaxtree.formats.glycans import residues
 from tests.formats.glycan_records import RECORDS
 
 
@@ -57,14 +61,6 @@ def changed(format, old, new):
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
-        (("iupac", "{Fuc(a1-?)}Gal(b1-4)Glc"), "not a tree: it has a piece in braces"),
-        (("iupac", "[Gal(b1-4)Glc"), "never closed"),
-        (("iupac", "Gal(b1-4Glc"), "unbalanced"),
-        (("iupac", "Galb1-4Glc"), "not a sugar"),
-        (("iupac", "Galb4Glc"), "not a sugar"),
-        (("iupac", "b-D-Galp-(1-4)-D-Glcp"), "not a sugar"),
-        (("iupac", "(a b)"), "not a sugar"),
-        (("iupac", "Gal(b1-4)(b1-4)Glc"), "no sugar"),
         (changed("wurcs", "a6-c2", "a6-c2~n"), "repeat"),
         (changed("wurcs", "a6-c2", "c2-a6|b6}"), "no known parent"),
         (changed("wurcs", "3,3,2", "3,4,2"), "counts"),
@@ -95,22 +91,129 @@ def test_kcf_in_lower_case_and_wurcs_with_an_aglycone():
     assert names("wurcs", "WURCS=2.0/1,1,0/[a2122h-1x_1-5_1@]/1/") == ["Glc"]
 
 
-def test_a_residue_with_no_iupac_name_keeps_its_own_code():
-    # glycowork calls these Kdn and HexA.
-    assert jt.parse(["RES 1b:a-dgro-dman-HEP-1:5"], "glycoct").names[0] == "dgro-dman-HEP-1:5"
-    assert jt.parse(["WURCS=2.0/1,1,0/[a21EEA-1a_1-5]/1/"], "wurcs").names[0] == "a21EEA-1x_1-5"
+def kcf(nodes, edges):
+    rows = [f" {number} {name} 0 0" for number, name in enumerate(nodes.split(), 1)]
+    bonds = [f" {number} {edge}" for number, edge in enumerate(edges, 1)]
+    return "\n".join([f"NODE {len(rows)}", *rows, f"EDGE {len(bonds)}", *bonds])
+
+
+@pytest.mark.parametrize("root", ["Tyr", "Cys", "DAG", "Hyp", "trp", "LipidA", "UDP", "Steroid"])
+def test_a_kcf_root_that_is_no_sugar_is_no_node(root):
+    records = [kcf(f"{root} Glc Gal", [edge, "3:b1 2:4"]) for edge in ("2:b1 1", "1 2:b1", "2 1")]
+    assert jt.to_strings(jt.parse(records, "kcf"), "iupac") == ["Gal(b1-4)Glc"] * 3
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "expected"),
+    [
+        ("Gly Ser Xyl", ["2 1", "3:b1 2"], "Xyl"),
+        ("P Glc", ["2:a1 1"], "Glc1P"),
+        ("Man P EtN", ["2 1:6", "3 2"], "Man6PEtN"),
+        ("GalA Lys", ["2 1:6"], "GalA6Lys"),
+        ("NeuAc Ac", ["2 1:4"], "Neu4Ac5Ac"),
+        ("GlcN S S", ["2 1:6", "3 1:2"], "GlcNS6S"),
+        ("Unk Unk", ["2:a1 1:3"], "Unk(a1-3)Unk"),
+    ],
+)
+def test_other_kcf_nodes_that_are_no_sugars(nodes, edges, expected):
+    assert jt.to_strings(jt.parse([kcf(nodes, edges)], "kcf"), "iupac") == [expected]
+
+
+SIALIC = "a-dgro-dgal-NON-2:6|1:a|2:keto|3:d"
+
+
+@pytest.mark.parametrize(
+    ("name", "wurcs", "sugar", "groups"),
+    [
+        ("Kdn", "Aad21122h-2a_2-6", SIALIC, ""),
+        ("Neu4Ac5Gc", "Aad21122h-2a_2-6_4*OCC/3=O_5*NCCO/3=O", SIALIC, "5dn-glycolyl 4oacetyl"),
+        ("9dNeu5Ac", "Aad21122m-2a_2-6_5*NCC/3=O", f"{SIALIC}|9:d", "5dn-acetyl"),
+        (
+            "Leg5Ac7Ac",
+            "Aad21122m-2a_2-6_5*NCC/3=O_7*NCC/3=O",
+            f"{SIALIC}|9:d",
+            "5dn-acetyl 7dn-acetyl",
+        ),
+        (
+            "Pse",
+            "Aad22111m-2a_2-6_5*N_7*N",
+            "a-lgro-lman-NON-2:6|1:a|2:keto|3:d|9:d",
+            "5damino 7damino",
+        ),
+        ("Glc-onic", "A2122h", "o-dglc-HEX-0:0|1:a", ""),
+        ("GlcA", "a2122A-1b_1-5", "b-dglc-HEX-1:5|6:a", ""),
+        ("L-ManA", "a2211A-1a_1-5", "a-lman-HEX-1:5|6:a", ""),
+        ("Rha", "a2211m-1a_1-5", "a-lman-HEX-1:5|6:d", ""),
+        ("D-Fuc", "u2112m", "x-dgal-HEX-x:x|6:d", ""),
+        ("All", "a2222h-1b_1-5", "b-dall-HEX-1:5", ""),
+        ("L-All", "a1111h-1b_1-5", "b-lall-HEX-1:5", ""),
+        ("Fruf", "ha122h-2b_2-5", "b-dara-HEX-2:5|2:keto", ""),
+        ("LDManHep", "a11221h-1a_1-5", "a-lgro-dman-HEP-1:5", ""),
+        ("HexNAc", "axxxxh-1x_1-?_2*NCC/3=O", "x-HEX-1:x", "2dn-acetyl"),
+        ("GalNAc-ol", "h2112h_2*NCC/3=O", "o-dgal-HEX-0:0|1:aldi", "2dn-acetyl"),
+        ("GalOS", "a2112h-1b_1-5_?*OSO/3=O/3=O", "b-dgal-HEX-1:5", "-1osulfate"),
+        ("Man6PEtN", "a1122h-1a_1-5_6*OP^XOCCN/3O/3=O", "a-dman-HEX-1:5", "6ophospho-ethanolamine"),
+        ("D-Apif", "a26h-1b_1-4_3*CO", "b-dery-TET-1:4", "3hhydroxymethyl"),
+        (
+            "MurNAc",
+            "a2122h-1b_1-5_2*NCC/3=O_3*OC^RCO/4=O/3C",
+            "b-dglc-HEX-1:5",
+            "2dn-acetyl 3o(r)-carboxyethyl",
+        ),
+        ("L-4dThrHexA4en", "a21eEA-1a_1-5", "a-lthr-HEX-1:5|4:d|4,5:en|6:a", ""),
+        # These have no name here. One has an unknown hand, and one a ring of seven atoms.
+        ("a4344h-1x_1-5", "a4344h-1b_1-5", "b-xglc-HEX-1:5", ""),
+        ("a2122h-1x_1-6_3*OC", "a2122h-1a_1-6_3*OC", "a-dglc-HEX-1:6", "3omethyl"),
+        ("A2122A", "A2122A", "o-dglc-HEX-0:0|1:a|6:a", ""),
+    ],
+)
+def test_a_residue_has_one_name_in_wurcs_and_glycoct(name, wurcs, sugar, groups):
+    found = re.findall(r"(-?[0-9])([odh])(\S+)", groups)
+    rows = [f"{i}s:{group}" for i, (*_, group) in enumerate(found, 2)]
+    bonds = [f"{i}:1{atom}({at}+1){i}n" for i, (at, atom, _) in enumerate(found, 2)]
+    trees = jt.parse([" ".join(["RES", f"1b:{sugar}", *rows, "LIN", *bonds])], "glycoct")
+    assert trees.names.tolist() == [name]
+    assert jt.parse([f"WURCS=2.0/1,1,0/[{wurcs}]/1/"], "wurcs") == trees
+    assert jt.parse([f"{name}(a1-3){name}"], "iupac").names.tolist() == [name, name]
+
+
+def test_no_two_residues_share_a_name():
+    skeletons = [
+        f"{start}{''.join(centres)}{end}"
+        for start in ("a", "h", "A", "ha", "Aad")
+        for size in (2, 3, 4, 5)
+        for centres in itertools.product("12d"[: 3 if size < 5 else 2], repeat=size)
+        for end in "hmA"
+    ]
+    found = collections.defaultdict(list)
+    for skeleton, group in itertools.product(skeletons, ["", "_2*N", "_5*N", "_5*N_7*N", "_3*OC"]):
+        anomeric = skeleton.find("a") + 1
+        rings = [f"-{anomeric}x_{anomeric}-{anomeric + size}" for size in (3, 4)]
+        for code in (skeleton + ring + group for ring in (rings if anomeric else [""])):
+            found[residues.name(code)].append(code)
+    assert [codes for codes in found.values() if len(codes) > 1] == []
+    assert sum(name != codes[0] for name, codes in found.items()) > 1000
+
+
+def test_a_glycoct_residue_with_no_wurcs_code_keeps_its_own():
+    record = "RES 1b:a-dglc-HEX-1:5 2s:nitrate LIN 1:1o(6+1)2n"
+    assert jt.parse([record], "glycoct").names[0] == "dglc-HEX-1:5_6o:nitrate"
+
+
+@pytest.mark.parametrize("format", RECORDS)
+def test_a_file_of_several_blocks_keeps_its_records_and_lines(format, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_SIZE", 64)
+    good = RECORDS[format].strip() + "\n"
+    (tmp_path / "g").write_text(good * 9 + good.replace("-", "!").replace(":a", "!") + good * 9)
+    trees = jt.read(tmp_path / "g", format, on_error="skip")
+    assert trees == jt.parse([good] * 18, format)
+    assert [record.place.split()[-1] for record in trees.skipped] == [str(good.count("\n") * 9 + 1)]
 
 
 def test_iupac_is_not_written_if_it_would_read_differently():
     assert jt.to_strings(jt.parse(["(Glc Fuc Gal)"]), "iupac") == ["Fuc(?1-?)[Gal(?1-?)]Glc"]
     with pytest.raises(jt.JaxtreeError, match=r"tree 0 .* would not read back"):
         jt.to_strings(jt.parse(["(Glc Gal Fuc)"]), "iupac")
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "glycowork.motif.processing", None)
-    with pytest.raises(ImportError, match=r"jaxtree\[glycan\]"):
-        jt.parse(["WURCS=2.0/1,1,0/[a1111h-1b_1-5_6*OC]/1/"], "wurcs", on_error="skip")
 
 
 @st.composite

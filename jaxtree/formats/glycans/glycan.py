@@ -1,19 +1,20 @@
-"""The one order of a glycan's sugars, whichever notation it came in."""
+"""What the notations share: from sugars and their bonds to ordered trees."""
 
-import re
-from collections.abc import Iterable
-from functools import lru_cache
-from itertools import groupby
-from math import inf
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import INPUT_INDEX, Tree, preorder
+from jaxtree.formats.buffers import Buffer, each
+from jaxtree.formats.glycans.order import sorted_preorder
+from jaxtree.formats.parts import Part
+from jaxtree.formats.records import preorder
+from jaxtree.formats.spans import Coded
+from jaxtree.trees.topology import PerNode
 
 LINKAGE = "linkage"
 """The node column that holds each sugar's bond to its parent, such as `b1-4`; empty at a root."""
-
-_IUPAC_NAME = re.compile(r"(?!.*[dl](?:xyl|ara|rib|lyx))d?[A-Z0-9][\w/-]*")
 
 
 class Edge(NamedTuple):
@@ -24,37 +25,37 @@ class Edge(NamedTuple):
     bond: str
 
 
-def ordered(names: list[str], bonds: list[str], children: list[list[int]], linkages: bool) -> Tree:
-    """The tree of sugars that are listed children first, so that the root is last.
+class Graph(NamedTuple):
+    """One record: the name of each sugar by its key, as written, and the bonds between them."""
 
-    Siblings go by the parent's carbon, then by shape (smaller first), labels and linkages.
-    """
-    sizes = [1] * len(names)
+    names: dict[str, str]
+    edges: list[Edge]
+    id: str | None = None
 
-    def carbon_and_size(node: int) -> tuple[tuple[float, ...], int]:
-        return carbons(bonds[node]), sizes[node]
 
-    def contents(node: int) -> tuple[list[int], list[str], list[str]]:
-        nodes = preorder(node, children.__getitem__)[0]
-        return [sizes[i] for i in nodes], [names[i] for i in nodes], [bonds[i] for i in nodes]
+def ordered(parents: PerNode, names: Coded, bonds: Coded, written: PerNode, linkages: bool) -> Part:
+    """The trees of sugars in any preorder, with siblings put in the order of their bonds."""
+    order = sorted_preorder(parents, names, bonds, written)
+    positions = np.empty(len(order) + 1, np.int32)
+    positions[order], positions[-1] = np.arange(len(order)), -1
+    names, bonds = (Coded(codes.take(order), values) for codes, values in (names, bonds))
+    return Part(
+        positions.take(parents.take(order)),
+        _linked(names, bonds) if linkages else names,
+        {LINKAGE: bonds.column()},
+        input_index=written.take(order),
+    )
 
-    for node, family in enumerate(children):
-        for child in family:
-            sizes[node] += sizes[child]
-        if len(family) > 1:
-            family.sort(key=carbon_and_size)
-            # Walking only subtrees of equal size keeps the whole sort near linear.
-            if len(set(map(carbon_and_size, family))) < len(family):
-                runs = [list(run) for _, run in groupby(family, carbon_and_size)]
-                for run in runs:
-                    run.sort(key=contents if len(run) > 1 else None)
-                family[:] = [child for run in runs for child in run]
 
-    nodes, parents = preorder(len(names) - 1, children.__getitem__)
-    if linkages:
-        names = with_linkages(names, bonds)
-    facts: dict[str, list] = {LINKAGE: [bonds[node] for node in nodes], INPUT_INDEX: nodes}
-    return Tree(parents, [names[node] for node in nodes], None, {}, facts)
+def _linked(names: Coded, bonds: Coded) -> Coded:
+    width = len(bonds.names)
+    pairs, codes = np.unique(
+        names.codes.astype(np.int64) * width + bonds.codes, return_inverse=True
+    )
+    labels = with_linkages(
+        Coded(pairs // width, names.names).column(), Coded(pairs % width, bonds.names).column()
+    )
+    return Coded(codes, labels)
 
 
 def with_linkages(names: Iterable[str], bonds: Iterable[str]) -> list[str]:
@@ -62,57 +63,49 @@ def with_linkages(names: Iterable[str], bonds: Iterable[str]) -> list[str]:
     return [f"{name}({bond})" if bond else name for name, bond in zip(names, bonds, strict=True)]
 
 
-def from_edges(names: dict[str, str], edges: list[Edge], linkages: bool) -> Tree:
-    """The tree of sugars given by key, or an error that says why they do not form one."""
-    above = {edge.child: edge for edge in edges}
-    roots = [key for key in names if key not in above]
-    if not names:
+def parse_graphs(read: Callable[[str], Graph], buffer: Buffer, *, linkages: bool = False) -> Part:
+    """The trees of a notation that lists sugars and bonds, of which `read` takes one record."""
+
+    def checked(text: str) -> tuple[Graph, list[str], list[int]]:
+        graph = read(text)
+        return graph, *walk(list(graph.names), graph.edges)
+
+    parents: list[int] = []
+    written: list[int] = []
+    names: list[str] = []
+    bonds, ids = [], []
+    for graph, keys, above in each(checked, buffer.texts()):
+        start = len(parents)
+        positions = {key: position for position, key in enumerate(graph.names, start)}
+        own_bonds = {edge.child: edge.bond for edge in graph.edges}
+        parents += [-1, *(start + parent for parent in above[1:])]
+        written += map(positions.__getitem__, keys)
+        names += map(graph.names.__getitem__, keys)
+        bonds += ["", *map(own_bonds.__getitem__, keys[1:])]
+        ids.append(graph.id)
+    part = ordered(np.array(parents), Coded.of(names), Coded.of(bonds), np.array(written), linkages)
+    return part._replace(ids=ids)
+
+
+def walk(keys: Sequence[str], edges: Sequence[Edge]) -> tuple[list[str], list[int]]:
+    """The keys in preorder with their parents' positions, or why they do not form a tree."""
+    children = {edge.child for edge in edges}
+    roots = [key for key in keys if key not in children]
+    if not keys:
         raise JaxtreeError("there is no sugar")
-    if len(edges) >= len(names):
+    if len(edges) >= len(keys):
         raise not_a_tree("a cycle")
-    if len(above) < len(edges):
+    if len(children) < len(edges):
         raise not_a_tree("a sugar with two parents")
     if len(roots) > 1:
         raise not_a_tree("a piece with no known parent")
-    below: dict[str, list[str]] = {key: [] for key in names}
+    below: dict[str, list[str]] = {key: [] for key in keys}
     for edge in edges:
         below[edge.parent].append(edge.child)
-    keys = preorder(roots[0], below.__getitem__)[0][::-1]
-    if len(keys) < len(names):
+    reached, parents = preorder(roots[0], below.__getitem__)
+    if len(reached) < len(keys):
         raise not_a_tree("a cycle")
-    listed = {key: position for position, key in enumerate(keys)}
-    children = [[listed[child] for child in below[key]] for key in keys]
-    bonds = [above[key].bond if key in above else "" for key in keys]
-    tree = ordered([names[key] for key in keys], bonds, children, linkages)
-    written = {key: position for position, key in enumerate(names)}
-    index = [written[keys[node]] for node in tree.facts[INPUT_INDEX]]
-    return tree._replace(facts={**tree.facts, INPUT_INDEX: index})
-
-
-@lru_cache(maxsize=1024)
-def carbons(bond: str) -> tuple[float, ...]:
-    """The parent's carbons that a bond may be at, with `?` after every number."""
-    choices = bond.partition("-")[2].split("/")
-    return tuple(sorted(inf if carbon == "?" else int(carbon) for carbon in choices))
-
-
-@lru_cache(maxsize=4096)
-def iupac_name(record: str) -> str | None:
-    """glycowork's name for the one sugar in a record, or None if it has none.
-
-    It is never given a whole glycan, because it drops repeats and opens cycles without a word.
-    """
-    try:
-        from glycowork.motif.processing import canonicalize_iupac
-    except ImportError as error:
-        raise ImportError(
-            "GlycoCT and WURCS need glycowork: pip install 'jaxtree[glycan]'"
-        ) from error
-    try:
-        name = canonicalize_iupac(record) if len(record) < 1000 else ""
-    except Exception:  # It signals an unknown residue with whatever error it runs into.
-        return None
-    return name if _IUPAC_NAME.fullmatch(name) else None
+    return reached, parents
 
 
 def not_a_tree(what: str) -> JaxtreeError:

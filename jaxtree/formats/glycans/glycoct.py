@@ -1,50 +1,41 @@
 """Condensed GlycoCT: a RES section of sugars and substituents, and a LIN section of bonds."""
 
 import re
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+
+import numpy as np
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycan
-from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
+from jaxtree.formats.glycans.glycoct_residues import Group, residue_name
+from jaxtree.formats.records import excerpt
+from jaxtree.formats.spans import Spans
 
-_START = re.compile(r"^(?:ID:.*\n\s*)?RES\b", re.MULTILINE)
+_START = re.compile(rb"^(?:ID:.*\n\s*)?RES\b", re.MULTILINE)
 _RESIDUE = re.compile(r"([0-9]+)([bs]):(\S+)")
 _POSITIONS = r"((?:-1|[0-9]{1,2})(?:\|[0-9]{1,2})*)"
 _BOND = re.compile(rf"[0-9]+:([0-9]+)([a-z])\({_POSITIONS}\+{_POSITIONS}\)([0-9]+)[a-z]")
 _NOT_TREES = {"REP": "a repeat", "UND": "a piece with no known parent", "ALT": "an alternative"}
-# glycowork makes up a name for any other residue, or gives it that of a different one.
-_NAMED_SUGAR = re.compile(
-    r"[abxo]-(?:(?:[dl](?:glc|gal|man|ido|all|alt|gul|tal)-)?HEX|[dl](?:xyl|ara|rib|lyx)-(?:PEN|HEX)"
-    r"|dgro-dgal-NON|dman-OCT)-[0-9x]:[0-9x](?:\|[0-9]:(?:d|a|keto|aldi))*"
-)
-_NAMED_GROUP = re.compile(r"(?:n-)?(?:acetyl|sulfate|glycolyl)|phosphate|methyl|amino")
 
 
-class Group(NamedTuple):
-    """A substituent, at a carbon of a sugar whose oxygen it keeps (`o`) or replaces (`d`)."""
-
-    sugar: str
-    position: str
-    atom: str
-    name: str
-
-
-def split(text: str) -> Records:
-    """A record starts at `RES`, or at an `ID:` line before it. A row of `*` ends the file."""
-    text = text.rstrip().rstrip("*")
+def cut(text: bytes, is_last: bool) -> Spans:
+    """A record starts at `RES`, or at an `ID:` line before it."""
     starts = [0]
     for match in _START.finditer(text):
         # The RES section of a repeat or of a loose piece follows a header line of its own.
-        before = text[max(0, match.start() - 200) : match.start()].rstrip().rpartition("\n")[2]
-        if not before.startswith(("REP", "Subtree", "ALT", "LEAD")):
+        before = text[max(0, match.start() - 200) : match.start()].rstrip().rpartition(b"\n")[2]
+        if not before.startswith((b"REP", b"Subtree", b"ALT", b"LEAD")):
             starts.append(match.start())
-    return numbered([text[a:b] for a, b in zip(starts, [*starts[1:], len(text)], strict=True)])
+    data = np.frombuffer(text, np.uint8)
+    records = Spans(data, np.array(starts), np.array([*starts[1:], len(text)])).trimmed()
+    return records.take(records.filled())
 
 
-def parse(text: str, *, linkages: bool = False) -> list[Tree]:
-    """Substituents join their sugar's label, which glycowork gives."""
-    words = text.replace(";", " ").split()
+def read(text: str) -> glycan.Graph:
+    """Substituents join their sugar's label. A row of `*` may end the file."""
+    words = text.rstrip().rstrip("*").replace(";", " ").split()
     name = words.pop(0)[3:] if words and words[0].startswith("ID:") else None
     for section, what in _NOT_TREES.items():
         if section in words:
@@ -66,8 +57,8 @@ def parse(text: str, *, linkages: bool = False) -> list[Tree]:
     by_sugar: dict[str, list[Group]] = {sugar: [] for sugar in sugars}
     for group in chain.from_iterable(carried.values()):
         by_sugar[group.sugar].append(group)
-    names = {sugar: _name(sugars[sugar], by_sugar[sugar]) for sugar in sugars}
-    return [glycan.from_edges(names, edges, linkages)._replace(id=name)]
+    names = {sugar: residue_name(sugars[sugar], tuple(by_sugar[sugar])) for sugar in sugars}
+    return glycan.Graph(names, edges, name)
 
 
 def _sections(words: list[str]) -> tuple[dict[str, str], dict[str, str], list[tuple[str, ...]]]:
@@ -102,8 +93,8 @@ def _carried(
         if child in groups and parent in sugars:
             carried.setdefault(child, []).append(Group(parent, position, atom, groups[child]))
         elif child in groups and parent in carried:
-            inner = carried[parent][0]
-            carried[child] = [inner._replace(name=f"{groups[parent]}>{groups[child]}")]
+            outer = carried[parent][0]
+            carried[child] = [outer._replace(name=f"{outer.name}>{groups[child]}")]
     if len(carried) < len(groups):
         raise glycan.not_a_tree("a substituent with no known parent")
     if any(len({group.sugar for group in places}) > 1 for places in carried.values()):
@@ -111,21 +102,4 @@ def _carried(
     return carried
 
 
-def _name(sugar: str, groups: list[Group]) -> str:
-    """The IUPAC name or, where none is known, the residue's own codes without its anomer."""
-    # IUPAC names put the nitrogen's group first, and the others by carbon.
-    groups = sorted(
-        groups, key=lambda g: (not g.name.startswith(("n-", "amino")), g.position, g.name)
-    )
-    residues, bonds = [f"1b:{sugar}"], []
-    for number, group in enumerate(groups, 2):
-        residues.append(f"{number}s:{group.name}")
-        bonds.append(f"{number - 1}:1{group.atom}({group.position}+1){number}n")
-    is_named = _NAMED_SUGAR.fullmatch(sugar) and all(
-        _NAMED_GROUP.fullmatch(group.name) and group.atom in "do" for group in groups
-    )
-    name = glycan.iupac_name("\n".join(["RES", *residues, "LIN", *bonds])) if is_named else None
-    return name or "_".join([sugar[2:], *(f"{g.position}{g.atom}:{g.name}" for g in groups)])
-
-
-FORMAT = Format(parse, split, endings=(".glycoct", ".gct"))
+FORMAT = BufferFormat(partial(glycan.parse_graphs, read), cut, endings=(".glycoct", ".gct"))

@@ -1,47 +1,51 @@
 """KEGG Chemical Function entries: a NODE table and an EDGE table, ended by `///`."""
 
 import re
-from collections import Counter
+from functools import partial
+
+import numpy as np
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycan
-from jaxtree.formats.records import Format, Records, Tree, excerpt, numbered
+from jaxtree.formats.glycans.names import AGLYCONE, STEM, STEMS, standard
+from jaxtree.formats.glycans.residues import GROUPS
+from jaxtree.formats.records import excerpt
+from jaxtree.formats.spans import Spans
 
-_SUBSTITUENTS = {"S", "P", "Me", "Ac", "EtnP", "PE", "PC"}
-_AGLYCONE = re.compile(
-    r"(?i)Asn|Ser|Thr|Ser/Thr|Hyl|Hyp|Protein|Cer|Sph|R|P?P-(?:Dol|Und)|Dol|Sp\d+"
-)
+_SUBSTITUENTS = [*GROUPS.values(), "Pyr", "Cho", "PC", "EtN", "EtnP", "PE"]
+_AGLYCONE = re.compile(rf"{AGLYCONE}|(?i:R)")
 _END = re.compile(r"([0-9]+)(?::([ab?]?)([0-9]{1,2}(?:[/|][0-9]{1,2})*|\??))?")
-_STEMS = "Glc Gal Man Fuc Rha Qui Xyl Ara Rib Api Ido Gul All Alt Tal Fru Mur Hex Neu Kdn Kdo"
 _NAMES = [
-    *(stem + ending for stem in _STEMS.split() for ending in ("", "f", "A", "N", "NAc")),
-    *("Neu5Ac", "Neu5Gc", *_SUBSTITUENTS),
+    *(stem + ending for stem in STEMS for ending in ("", "f", "A", "N", "NAc", "NGc")),
+    *("Neu5Ac", "Neu5Gc", "NeuAc", "NeuGc", *_SUBSTITUENTS),
 ]
 # By their lower case, in which RINGS writes them.
-_SPELLINGS = {name.lower(): name for name in _NAMES} | {"neuac": "Neu5Ac", "neugc": "Neu5Gc"}
-_USUALLY_L = ("Fuc", "Rha", "Ido", "Ara", "Alt", "Sor")
+_SPELLINGS = {(hand + name).lower(): hand + name for hand in ("D", "L", "") for name in _NAMES}
 
 
-def split(text: str) -> Records:
+def cut(text: bytes, is_last: bool) -> Spans:
     """`///` ends an entry."""
-    return numbered(text.split("///"))
+    marks = np.array([mark.start() for mark in re.finditer(b"///", text)], np.intp)
+    data = np.frombuffer(text, np.uint8)
+    entries = Spans(data, np.append(0, marks + 3), np.append(marks, len(text))).trimmed()
+    return entries.take(entries.filled())
 
 
-def parse(text: str, *, linkages: bool = False) -> list[Tree]:
+def read(text: str) -> glycan.Graph:
     """Sulfates and the like join their sugar's label; the protein or lipid is left out."""
     sections = _sections(text)
     if "BRACKET" in sections:
         raise glycan.not_a_tree("a repeat (BRACKET)")
     nodes = _table(sections, "NODE", 2)
-    names = {number: _name(name) for number, name, *_ in nodes}
+    names = {number: standard(_SPELLINGS.get(name.lower(), name)) for number, name, *_ in nodes}
     if len(names) < len(nodes):
         raise JaxtreeError("two nodes have the same number")
     if "*" in names.values():
         raise glycan.not_a_tree("a repeat (*)")
     edges = [_edge(row, names) for row in _table(sections, "EDGE", 3)]
     entry = sections.get("ENTRY", [[]])[0]
-    tree = glycan.from_edges(*_sugars_only(names, edges), linkages)
-    return [tree._replace(id=entry[0] if len(entry) > 1 else None)]
+    return glycan.Graph(*_sugars_only(names, edges), entry[0] if len(entry) > 1 else None)
 
 
 def _sections(text: str) -> dict[str, list[list[str]]]:
@@ -69,16 +73,6 @@ def _table(sections: dict[str, list[list[str]]], name: str, width: int) -> list[
     return rows
 
 
-def _name(name: str) -> str:
-    is_handed = re.match(r"[DL][A-Z][a-z]{2}", name) or (
-        name[0] in "dlDL" and name[1:].lower() in _SPELLINGS
-    )
-    if not is_handed:
-        return _SPELLINGS.get(name.lower(), name)
-    hand, sugar = name[0].upper(), _SPELLINGS.get(name[1:].lower(), name[1:])
-    return sugar if hand == ("L" if sugar.startswith(_USUALLY_L) else "D") else f"{hand}-{sugar}"
-
-
 def _edge(row: list[str], names: dict[str, str]) -> glycan.Edge:
     ends = []
     for word in row[1:3]:
@@ -86,8 +80,9 @@ def _edge(row: list[str], names: dict[str, str]) -> glycan.Edge:
             raise JaxtreeError(f"edge {excerpt(row[0])} has the end {excerpt(word)}, not a node")
         ends.append((end[1], end[2] or "", (end[3] or "?").replace("|", "/")))
     # The child is usually first. An anomer marks it for sure, as does a lone substituent.
-    (_, first_anomer, first_carbon), (second, second_anomer, _) = ends
+    (first, first_anomer, first_carbon), (second, second_anomer, second_carbon) = ends
     hangs = names[second] in _SUBSTITUENTS and first_carbon not in "1?"
+    hangs |= bool(_AGLYCONE.fullmatch(names[first])) and second_carbon in "1?"
     if not first_anomer and (second_anomer or hangs):
         ends.reverse()
     (child, anomer, carbon), (parent, _, position) = ends
@@ -97,31 +92,39 @@ def _edge(row: list[str], names: dict[str, str]) -> glycan.Edge:
 def _sugars_only(
     names: dict[str, str], edges: list[glycan.Edge]
 ) -> tuple[dict[str, str], list[glycan.Edge]]:
-    children, parents = Counter(edge.parent for edge in edges), Counter(e.child for e in edges)
-    groups = {n for n, name in names.items() if name in _SUBSTITUENTS and parents[n] == 1}
-    aglycones = {n for n, name in names.items() if _AGLYCONE.fullmatch(name) and not parents[n]}
-    sugars = {
-        number: name
-        for number, name in names.items()
-        if number not in groups and number not in aglycones
-    }
-    attached = {edge.child: edge for edge in edges}
+    """The sugars and their bonds, with every other node left out or joined to a sugar's name."""
+    above = {edge.child: edge for edge in edges}
+    placed = {edge.parent for edge in edges if not edge.bond.endswith("-?")}
+    sugars: dict[str, str] = {}
+    # For each substituent: its sugar, the carbon, and the names from there out, such as PEtN.
+    groups: dict[str, tuple[str, str, str]] = {}
     bonds = []
-    for parent, child, bond in sorted(edges, key=lambda edge: glycan.carbons(edge.bond)):
-        if child in groups:
-            if not children[child] and parent in sugars:
-                position = bond.partition("-")[2].replace("?", "O")
-                sugars[parent] = (sugars[parent] + position + names[child]).replace("N2S", "NS")
-        elif parent in groups:
-            # A bridge, as in Man1P(a1-6)Glc.
-            own, above = bond.partition("-")[0], attached[parent]
-            sugars[child] += own[1:] + names[parent]
-            bonds.append(glycan.Edge(above.parent, child, f"{own}-{above.bond.partition('-')[2]}"))
-        else:
-            bonds.append(glycan.Edge(parent, child, bond))
-    if any(edge.parent in groups and edge.child in groups for edge in edges):
-        raise JaxtreeError("a chain of substituents has no IUPAC-condensed name here")
-    return sugars, [edge for edge in bonds if edge.parent not in aglycones]
+    for key in glycan.walk(list(names), edges)[0]:
+        parent, _, bond = above.get(key, ("", key, "??-?"))
+        own, _, at = bond.partition("-")
+        if not _is_sugar(names[key], has_carbons=own != "??" or key in placed):
+            if parent in sugars:
+                groups[key] = (parent, at, names[key])
+            elif parent in groups:
+                groups[key] = (*groups[parent][:2], groups[parent][2] + names[key])
+            continue
+        # A bridge, as in Man1P(a1-6)Glc, is part of the child's name, as is a group at the root.
+        bridge = names[parent] if names.get(parent) in _SUBSTITUENTS else ""
+        parent, at, bridge = groups.get(parent, (parent, at, bridge))
+        sugars[key] = names[key] + (bridge and own[1:].replace("?", "O") + bridge)
+        if parent in sugars:
+            bonds.append(glycan.Edge(parent, key, f"{own}-{at}"))
+    inner = {edge.parent for edge in edges}
+    for key, (sugar, at, group) in groups.items():
+        if key not in inner:
+            sugars[sugar] += at.replace("?", "O") + group
+    return {key: standard(sugars[key]) for key in names if key in sugars}, bonds
 
 
-FORMAT = Format(parse, split, endings=(".kcf",))
+def _is_sugar(name: str, has_carbons: bool) -> bool:
+    """A name that no list holds is a sugar's if its bonds name its carbons."""
+    is_other = name in _SUBSTITUENTS or _AGLYCONE.fullmatch(name)
+    return not is_other and (has_carbons or bool(STEM.search(name)))
+
+
+FORMAT = BufferFormat(partial(glycan.parse_graphs, read), cut, endings=(".kcf",))
