@@ -61,7 +61,10 @@ def test_what_the_root_hangs_from_is_no_part_of_the_tree(end):
 
 @pytest.mark.parametrize(
     "name",
-    ["NeuNAc", "(6S)(4S)Gal", "GlcN2S", "KDN", "D-Allp", "GlcNAc6Xyz", "Erwiniose", "Ara1-3S"],
+    [
+        *["NeuNAc", "(6S)(4S)Gal", "GlcN2S", "KDN", "D-Allp", "GlcNAc6Xyz", "Erwiniose", "Ara1-3S"],
+        *["2-deoxy-Glc", "myo-Ino", "4uHexA", "MeGlcA", "HSO3-3GlcA", "Neu5Ac/Neu5Gc", "gal"],
+    ],
 )
 def test_a_condensed_string_keeps_its_own_spelling(name):
     assert read(f"{name}(a1-3){name}").names.tolist() == [name, f"{name}(a1-3)"]
@@ -104,6 +107,8 @@ def test_other_notations_get_the_standard_spelling(text, expected):
             "[Gal(b1-4)GlcNAc(b1-3)]n",
             "(Galb1-4GlcNAcb1-3)2Galb1-4Glc",
             "[Glc(a1-4)]2-5Glc",
+            "[Glc(a1-4)]36dTal",
+            "[Glc(a1-4)]n2-deoxy-Glc",
             "[4)Glc(b1-]n",
         ],
         "a piece in braces": ["{Fuc(a1-?)}Gal(b1-4)Glc"],
@@ -115,7 +120,7 @@ def test_other_notations_get_the_standard_spelling(text, expected):
         "only one end": ["Galb1Glc"],
         "not a sugar": [
             *["glycan", "GM1", "Ser", "(a b)", "Gal-Glc", "GalbGlc", "LacNAc(b1-3)Gal"],
-            *["Gal(b1-4)GlcNAcGal", "Gal(b1-4)Man5", "Gal(b1-4)NA", "Gal(b1-4)Asn(b1-4)Glc"],
+            *["Gal(b1-4)GalNeu5Ac", "Gal(b1-4)Man5", "Gal(b1-4)NA", "Gal(b1-4)Asn(b1-4)Glc"],
             *["Gal(b1-4)Glc,N", "Gal(b1-4)Glc N", "Gal(b1-4)Glc\nGal(b1-4)Glc", "Gal(b1-4)Glc-Foo"],
         ],
     }.items(),

@@ -40,14 +40,14 @@ _UNLISTED = re.compile(
 )
 _WURCS_CODE = re.compile(r"[aAhuom][aOUd]?[1-8xdefzEFZ]{2,}[hmA](?:-[1-9?]x)?(?:_\S+)?")
 _WORD = re.compile(r"(?:[DL]-|[0-9]d)*[A-Z][A-Za-z]*+(?:[0-9][A-Z][A-Za-z]++)*(?:-ol)?")
-# After a name: a second sugar, a count, an anomer, a loose dash, or a bond of another form.
-_MORE_THAN_A_NAME = re.compile(
-    rf"{STEM.pattern}|Lac|(?<=[a-z])(?:[2-9n]|[0-9]{{2}})$|[ab-]$|[ab?][0-9?]?-|[+*^=:>]"
-)
+# Before a name: the count of a repeat, or a bond of another form.
+_NO_PREFIX = re.compile(r"^(?:[_nNmx](?![a-z])|[a-ce-tv-z]-?$|[0-9,-]+$)|[ab?][0-9?]|Lac|[+*^=:>]")
+# After a name: a count, an anomer, a loose dash, or a bond of another form.
+_NO_SUFFIX = re.compile(r"Lac|(?<=[a-z])(?:[2-9n]|[0-9]{2})$|[ab-]$|[ab?][0-9?]?-|[+*^=:>]")
 _OTHER_THING = re.compile(rf"[nNmx]|(?i:n/?a|nan|null|none|Lac.*|Le[abxy])|{AGLYCONE}")
 
-# After an anomer, whatever has no sugar in it is a spacer; without one, it must be a known kind.
-_SPACER = rf"(?:{AGLYCONE}|(?!.*{STEM.pattern})[A-Za-z][\w/?'()=.-]*)"
+# After an anomer, what holds no sugar or bond is a spacer; without one, it must be a known kind.
+_SPACER = rf"(?:{AGLYCONE}|(?!.*(?:{STEM.pattern}|[0-9?]-[0-9?]))[A-Za-z][\w/?'()=.-]*)"
 _OPEN_END = re.compile(
     rf" ?-?(?:[ab]-?)?\((?:[ab?]?[1-9?]?-(?:[ONS]?\)-?)?{_SPACER}?\)?|[ab][12]?\)?)"
     rf"|-?[ab?][1-9?]?(?:-{_SPACER}?|{AGLYCONE})?|[12]-{_SPACER}?|-(?:{AGLYCONE}|R)|[_#]?Sp[0-9]+"
@@ -185,10 +185,15 @@ def _may_be_sugar(name: str) -> bool:
     """Whether a name outside the grammar, but with a condensed bond, is that of one residue."""
     if _WURCS_CODE.fullmatch(name):
         return True
-    if known := NAME.match(name):
-        return not _MORE_THAN_A_NAME.search(name, known.end())
+    if "/" in name and all(map(NAME.fullmatch, name.split("/"))):  # such as Neu5Ac/Neu5Gc
+        return True
+    if stem := STEM.search(name):
+        known = NAME.search(name)
+        start, end = known.span() if known else stem.span()
+        has_second = STEM.search(name, known.end("stem") if known else end)
+        return not (has_second or _NO_PREFIX.search(name[:start]) or _NO_SUFFIX.search(name, end))
     is_word = len(name) == 1 or _WORD.fullmatch(name) or re.fullmatch(f"(?i){NAME.pattern}", name)
-    return bool(is_word) and not STEM.search(name) and not _OTHER_THING.fullmatch(name)
+    return bool(is_word) and not _OTHER_THING.fullmatch(name)
 
 
 def _not_a_sugar(text: str) -> JaxtreeError:

@@ -31,7 +31,7 @@ _KINDS = {
 _REPEAT = (
     # A count after a bracket, or a bond that comes in from the unit before.
     rf"[)\]](?!{NAME.pattern})[_x\u00d7]?(?:[nmx\u2099]|[0-9\u2080-\u2089]+(?:[-~,][0-9n]+)?)"
-    r"(?:[ =(\[A-Z]|[ab]?-|\Z)|\A[(\[]?[-\u2192]?[0-9?]\)"
+    r"(?:[ =(\[A-Z0-9]|d[A-Z]|[ab]?-|\Z)|\A[(\[]?[-\u2192]?[0-9?]\)"
 )
 # A record's kind shows long before this, and the patterns stay quick.
 _ENOUGH = 2000

@@ -33,11 +33,12 @@ _AFTER = (
     rf"{ENCLOSED}|[1-9](?:,[1-9])+{_GROUP}(?:[2-6](?![A-Z,]))?|(?:{_AT})?{_GROUP}"
     r"|[1-9](?:en|ulo|,[1-9]lactone)"
 )
+_ANHYDRO = "[1-9](?:,[1-9])?-[Aa]nhydro-?"
 _PARTS = {
     "before": f"(?:{_BEFORE})*+",  # (6S), 6S or 9-O-Ac-
-    "anhydro": r"(?:[1-9],[1-9]-[Aa]nhydro-?)?",
+    "anhydro": f"(?:{_ANHYDRO})?",
     "hand": r"(?:[DL]-|(?:[DL]{2}|D/L|\?)-|[DL]{1,2}(?=[A-Z0-9]|manHep))?",
-    "prefix": r"(?:[1-9],[1-9]-[Aa]nhydro-?|[0-9](?:,[1-9])*[de]|dd?|c(?=Neu))*+",
+    "prefix": rf"(?:{_ANHYDRO}|[0-9](?:,[1-9])*[de]|dd?|c(?=Neu))*+",
     "stem": rf"(?:(?:{_CONFIGURATION}){{1,2}}(?:Pen|Hex|Hep|Oct|Non)|HepGlc|manHep|{_STEM})",
     "ring": "[pf]?+",
     "after": f"(?:{_AFTER})*+",  # NAc, 6S, 5,9Ac2 or [3S,6S]
