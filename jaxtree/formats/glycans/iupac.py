@@ -87,10 +87,11 @@ def _cuts(buffer: Buffer) -> Int[np.ndarray, " cuts"]:
     others = np.flatnonzero(~is_bond)
     is_bond[others] = (at(closers[others], -2) == ord(",")) & _IS_ANOMER[at(closers[others], -4)]
     closed = closers[is_bond & _IS_CARBON.take(at(closers, -1))] + 1
-    # As in Galb1-4Glc or Galb1-4(6S)Glc, but not Ara1-3S.
-    dashes = np.flatnonzero(data == ord("-"))
+    # As in Galb1-4Glc, Galb1,4Glc or Galb1-4(6S)Glc, but not Ara1-3S or Rha2,3Me2.
+    dashes = np.flatnonzero((data == ord("-")) | (data == ord(",")))
     dashes = dashes[_STARTS_WORD.take(at(dashes, 2))]
     is_bond = _IS_CARBON[at(dashes, 1)] & _IS_CARBON[at(dashes, -1)] & _IS_ANOMER[at(dashes, -2)]
+    is_bond &= (at(dashes, 0) == ord("-")) | (at(dashes, -2) != ord("a"))
     bare = dashes[is_bond & (_IS_BRACKET[at(dashes, 2)] | _IS_LETTER[at(dashes, 3)])] + 2
     return np.sort(np.concatenate([closed, bare, buffer.offsets[1:]]), kind="stable")
 

@@ -1,7 +1,7 @@
 """WURCS 2.0, one glycan a line: `WURCS=2.0/counts/[kinds of residue]/residues/bonds`."""
 
 import re
-from functools import partial
+from functools import lru_cache, partial
 from string import ascii_letters
 
 from jaxtree.errors import JaxtreeError
@@ -15,8 +15,8 @@ _RECORD = re.compile(
 _END = re.compile(r"([a-zA-Z]+)([0-9]{1,2}|\?)(?:[nudtezx][0-9]?)?")
 _ANOMER = re.compile(r"[^-_]*-([0-9?])([a-z])")
 _AGLYCONE = re.compile(r"_[0-9?]@[0-9]*")
-# A phosphate or sulfate between two sugars, and the same group on the child alone.
-_BRIDGES = {"OPO*/3O/3=O": "OPO/3O/3=O", "OSO*/3=O/3=O": "OSO/3=O/3=O"}
+# A group between two sugars, and the same group on the child alone.
+_BRIDGES = {"OPO*/3O/3=O": "OPO/3O/3=O", "OSO*/3=O/3=O": "OSO/3=O/3=O", "N*": "N", "S*": "S"}
 
 
 def read(text: str) -> glycan.Graph:
@@ -46,6 +46,7 @@ def read(text: str) -> glycan.Graph:
     return glycan.Graph(names, [edge for edge, _ in linked], name)
 
 
+@lru_cache(maxsize=4096)
 def _letters(position: int) -> str:
     """a to z, A to Z, then aa, ab and so on."""
     letters = ""
@@ -70,17 +71,25 @@ def _edge(bond: str, codes: dict[str, str]) -> tuple[glycan.Edge, str]:
 
 def _end(side: str, bond: str, codes: dict[str, str]) -> tuple[str, str, str]:
     """A residue, its possible carbons, and its anomer if the bond is at the anomeric carbon."""
-    choices = [_END.fullmatch(choice) for choice in side.split("|")]
-    found = [choice for choice in choices if choice and choice[1] in codes]
-    if len(found) < len(choices):
+    residue, carbons = _side(side)
+    if residue not in codes:
         raise JaxtreeError(f"{excerpt(bond)} is not a plain bond between the record's residues")
-    if len({choice[1] for choice in found}) > 1:
-        raise glycan.not_a_tree("a piece with no known parent")
-    residue, carbons = found[0][1], "/".join(choice[2] for choice in found)
     anomer = _ANOMER.match(codes[residue])
     if not anomer or anomer[1] != carbons:
         return residue, carbons, ""
     return residue, carbons, anomer[2] if anomer[2] in "ab" else "?"
+
+
+@lru_cache(maxsize=4096)
+def _side(side: str) -> tuple[str, str]:
+    """The residue and carbons of `a3|a6`, or no residue if the text is of another form."""
+    choices = [_END.fullmatch(choice) for choice in side.split("|")]
+    found = [choice for choice in choices if choice]
+    if len(found) < len(choices):
+        return "", ""
+    if len({choice[1] for choice in found}) > 1:
+        raise glycan.not_a_tree("a piece with no known parent")
+    return found[0][1], "/".join(choice[2] for choice in found)
 
 
 FORMAT = BufferFormat(partial(glycan.parse_graphs, read), endings=(".wurcs",))
