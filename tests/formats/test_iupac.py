@@ -86,6 +86,7 @@ def test_a_condensed_string_keeps_its_own_spelling(name):
             "Rha(a1-2)Rib(b1-4)6dTal(a1-3)GalA6Ala(b1-3)Rha",
         ),
         ("Kdoa4Galb3GalNAcol", "Kdo(a2-4)Gal(b1-3)GalNAc-ol"),
+        ("DNeup5Ac[9A]a2-4GlcNH2a1-4Glc6A", "Neu5Ac9Ac(a2-4)GlcN(a1-4)Glc6A"),
         ("DGlcpNAc", "GlcNAc"),
     ],
 )

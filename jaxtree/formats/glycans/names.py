@@ -22,7 +22,7 @@ _AT = r"[1-9?](?:/[1-9])*"
 _NOT_A_GROUP = rf"{STEM.pattern}|(?<![0-9ON])(?<!Ala)Lac|Le[xy]?(?![c-z])|Tn|Ulos|Sp[0-9]"
 # A final a or b is an anomer, as in Neu5Aca, except in the few groups that end so.
 _GROUP = (
-    rf"(?:[AG]c(?!h)|NHex|Ala|Gra|Dhpa|Hb|AEP|PE(?!t)|(?!{_NOT_A_GROUP})[A-Z][a-z]{{0,2}}[c-z]"
+    rf"(?:[AG]c(?!h)|NH2|NHex|Ala|Gra|Dhpa|Hb|AEP|PE(?!t)|(?!{_NOT_A_GROUP})[A-Z][a-z]{{0,2}}[c-z]"
     r"|[ANOPC]|S(?!p[0-9])|(?<=[0-9C])[FI]|(?<=[SON])H)++"
 )
 ENCLOSED = rf"[(\[](?![^)\]]{{0,40}}{STEM.pattern})(?:[1-9?][0-9,/-]*+[A-Z][\w,/-]*+|[AG]c)[)\]]"
@@ -56,7 +56,6 @@ _GROUP_SPELLINGS = {
     **dict.fromkeys(["H2PO3", "PO3", "PO4"], "P"),
     **dict.fromkeys(["PE", "PEtn", "EtnP"], "PEtN"),
     "PC": "PCho",
-    "A": "Ac",
 }
 _STEM_SPELLINGS = {"KDN": "Kdn", "KDO": "Kdo", "manHep": "ManHep"}
 
@@ -122,9 +121,11 @@ def sugar(name: str) -> Sugar | None:
     stem = _STEM_SPELLINGS.get(parts["stem"], parts["stem"])
     hand = parts["hand"] + "-" * (len(parts["hand"]) == 1)
     head, groups = "", []
-    for found in _SUBSTITUENT.finditer(f"{parts['after']} {parts['before']}"):
+    written = f"{parts['after']} {parts['before']}".replace("NH2", "N")
+    # In GLYCAM's brackets, A is an acetyl and not an acid.
+    for found in _SUBSTITUENT.finditer(re.sub(r"(?<=[0-9])A(?=[,\]])", "Ac", written)):
         if found["at"]:
-            group = re.sub(r"^O-?(?=[A-Z])", "", found["group"])
+            group = re.sub(r"^O-?(?=[A-GI-Z])", "", found["group"])
             groups += [(at, _GROUP_SPELLINGS.get(group, group)) for at in found["at"].split(",")]
         else:
             head += re.sub("^N(?:ac|AC)$", "NAc", found["group"])
