@@ -11,14 +11,6 @@ from typing import IO, Any
 import click
 
 TABLES = (".tsv", ".csv", ".xlsx", ".tab")
-# Other programs go by these endings. One that says nothing, such as .out, may hold anything.
-_OTHER_FORMATS = (
-    *(".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".feather", ".arrow", ".sqlite", ".db"),
-    *(".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".nc", ".mat", ".rds", ".rdata"),
-    *(".json", ".jsonl", ".yaml", ".yml", ".toml", ".doc", ".docx", ".tex", ".md", ".dot"),
-    *(".png", ".svg", ".pdf", ".jpg", ".jpeg", ".gif", ".tif", ".tiff", ".eps", ".webp"),
-    *(".zip", ".tar", ".tgz", ".7z", ".zst", ".lz4"),
-)
 
 
 class Destination(click.Path):
@@ -52,7 +44,7 @@ class Destination(click.Path):
         if self.endings is None:
             return
         ending, last = sources.ending(path), path.suffix.lower()
-        promises = ending in (*TABLES, *_OTHER_FORMATS, *registry.BY_ENDING)
+        promises = ending in (*TABLES, *registry.OTHER_ENDINGS, *registry.BY_ENDING)
         if promises and ending not in self.endings:
             raise click.UsageError(
                 f"{path}: {self.holds} cannot be written as {ending}; use another ending"

@@ -1,8 +1,9 @@
 """CoNLL-U, CoNLL-U Plus and CoNLL-X: a word is a node, and children keep the sentence's order."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def parse(
     buffer: Buffer, names: tuple[str, ...], is_first: bool, *, column: str | int = "upos"
 ) -> Part:
     """`column` labels the words. `_` is a missing value, except as a form."""
-    label = _label_column(names, column)
+    label = label_column(names, column)
     lines = cutting.every_line(buffer.data)
     lines = lines.take(lines.trimmed().filled())
     is_comment = buffer.data[lines.starts] == ord("#")
@@ -82,14 +83,10 @@ def parse(
     values = {}
     for name, spans in fields.items():
         codes, words = spans.coded()
-        known = [None if word in ("_", "") and name != "form" else word for word in words]
-        values[name] = Coded(np.insert(codes, added, len(words))[order], [*known, None])
-    if is_first and len(order) and not any(values[label].names):
-        others = [name for name in names if any(values[name].names) and name not in ("id", "head")]
-        raise JaxtreeError(
-            f"the column {label} is '_' in every word; choose another as the column of labels, "
-            f"such as xpos or deprel (here {', '.join(others) or 'none'} have values)"
-        )
+        words = [known(name, word) for word in words]
+        values[name] = Coded(np.insert(codes, added, len(words))[order], [*words, None])
+    if is_first and len(order):
+        check_labelled(values[label].names, label, {name: values[name].names for name in names})
     facts = {name: coded.column() for name, coded in values.items()}
     facts |= {"id": numbers[order], "head": heads[order]}
     cells = {
@@ -99,7 +96,23 @@ def parse(
     return Part(parents, values[label], facts, cells, ids, order, records)
 
 
-def _label_column(names: tuple[str, ...], column: str | int) -> str:
+def known(name: str, word: str) -> str | None:
+    """A cell of the column `name`, or None if it is missing."""
+    return None if word in ("_", "") and name != "form" else word
+
+
+def check_labelled(labels: Iterable[Any], name: str, columns: Mapping[str, Iterable[Any]]) -> None:
+    """Refuse a column of labels in which all are missing, since a model would learn nothing."""
+    if not any(labels):
+        filled = [key for key, cells in columns.items() if key not in ("id", "head") and any(cells)]
+        raise JaxtreeError(
+            f"the column {name} is '_' in every word; name another as the column of labels, "
+            f"such as xpos (those with values here are {', '.join(filled) or 'none'})"
+        )
+
+
+def label_column(names: tuple[str, ...], column: str | int) -> str:
+    """Which of `names` the user means."""
     if isinstance(column, int) and 0 <= column < len(names):
         return names[column]
     for name in (str(column).lower(), _CONLL_X.get(str(column).lower())):

@@ -42,7 +42,8 @@ def balanced_lines(brackets: bytes, text: bytes, is_last: bool) -> Spans:
     data, starts, ends = rows = every_line(np.frombuffer(text, np.uint8))
     opens, closes = (data == bracket for bracket in brackets)
     if BACKSLASH in text:
-        opens[hidden := escaped(data)] = closes[hidden] = False
+        hidden = escaped(data)
+        opens[hidden] = closes[hidden] = False
     opened, closed = (np.diff(count_before(mask, ends), prepend=0) for mask in (opens, closes))
     changes = opened - closed
     _, first, last = words = rows.trimmed()

@@ -3,24 +3,32 @@
 import csv
 import importlib.util
 import io
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, islice, tee
-from typing import Any
+from itertools import accumulate, chain, compress, islice, repeat, tee
+from operator import add
+from typing import Any, NamedTuple
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.records import MAX_RECORD_LENGTH
-
-Rows = list[tuple[int, list[str]]]
-"""The line that each row starts on, and its cells."""
 
 BATCH_SIZE = 2**22
 """The characters in a batch of rows."""
 
 
+class Rows(NamedTuple):
+    """The line that each row starts on, and its cells."""
+
+    lines: list[int]
+    cells: list[list[str]]
+
+
 def first_rows(text: str, separator: str, count: int) -> Rows:
     """The first rows that are not blank, however they are quoted."""
-    return list(islice(_nonblank(_reader(io.StringIO(text), separator, strict=False), 0), count))
+    reader = _reader(io.StringIO(text), separator, strict=False)
+    lines, cells = _next_rows(reader, 0, len(text), count)
+    return Rows(lines[:count], cells[:count])
 
 
 def batches(blocks: Iterable[str], separator: str) -> Iterator[Rows]:
@@ -29,19 +37,16 @@ def batches(blocks: Iterable[str], separator: str) -> Iterator[Rows]:
     quoting, done = csv.QUOTE_MINIMAL, 0
     while True:
         lines, again = tee(lines)
-        reader, rows, size = _reader(lines, separator, strict=True, quoting=quoting), [], 0
+        reader = _reader(lines, separator, strict=True, quoting=quoting)
         try:
-            for line, row in _nonblank(reader, done):
-                rows.append((line, row))
-                if (size := size + len("".join(row)) + len(row)) >= BATCH_SIZE:
-                    break
+            rows = _next_rows(reader, done, BATCH_SIZE)
         except _BadQuotes:
             if separator != "\t" or quoting == csv.QUOTE_NONE:
                 raise
             # Spreadsheets quote cells, but in plain TSV a quote is a letter.
             lines, quoting = again, csv.QUOTE_NONE
             continue
-        if not rows:
+        if not rows.lines:
             return
         done += reader.line_num
         yield rows
@@ -57,15 +62,32 @@ class _BadQuotes(JaxtreeError):
     pass
 
 
-def _nonblank(reader: Any, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    line = lines_before + 1
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                yield line, row
-            line = lines_before + reader.line_num + 1
-    except _own_csv().Error as error:
-        raise _BadQuotes(f"line {line}: a cell is badly quoted or too long: {error}") from None
+def _next_rows(reader: Any, lines_before: int, size: int, count: float = math.inf) -> Rows:
+    """Rows that are not blank, until they hold `size` characters or are `count`.
+
+    They are taken in ever longer runs, since a loop over rows would take longer than their trees.
+    """
+    found, length = Rows([], []), 1
+    while size > 0 and len(found.lines) < count:
+        first, fault = lines_before + reader.line_num + 1, None
+        run: list[list[str]] = []
+        try:
+            run.extend(islice(reader, length))
+        except _own_csv().Error as error:
+            fault = error
+        texts = list(map("".join, run))
+        lines = list(accumulate(map(str.count, texts, repeat("\n")), initial=first))
+        if fault:
+            line = lines[-1] + len(run)
+            raise _BadQuotes(f"line {line}: a cell is badly quoted or too long: {fault}")
+        if not run:
+            break
+        filled = list(map(str.strip, texts))
+        found.lines.extend(compress(map(add, lines, range(len(run))), filled))
+        found.cells.extend(compress(run, filled))
+        size -= sum(map(len, filled)) + sum(map(len, compress(run, filled)))
+        length = min(2 * length, 1024)
+    return found
 
 
 def _reader(lines: Iterable[str], separator: str, **options: Any) -> Any:

@@ -20,11 +20,12 @@ from jaxtree.formats.records import excerpt
 from jaxtree.formats.spans import Bytes, Coded, Spans
 from jaxtree.trees.columns import as_column
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.topology import by_depth, parents_from_depths
+from jaxtree.trees.topology import by_depth, number_pairs, parents_from_depths
 
 LENGTH, SUPPORT, COMMENT, EDGE = "branch_length", "support", "comment", "edge"
 OPEN, CLOSE, COMMA, COLON, SEMICOLON = b"(),:;"
 
+_HYBRID = re.compile(r"#(?:H|LGT|R)[0-9]+\Z")
 # As RAxML, BEAST, MrBayes, NHX and FigTree write it.
 _SUPPORT_IN_COMMENT = re.compile(
     r"(?:\A|[&,:](?:posterior|prob|B|bootstrap|support|label)=)"
@@ -204,6 +205,8 @@ def _labels(
         names, causes = attempt(lambda word: quotes.unquoted(word) if word else None, words)
         bad = np.flatnonzero(np.isin(codes, list(causes)))
         buffer.refuse(spans.starts[bad], lambda i: causes[codes[bad[i]]])
+    if b"#" in buffer.text:
+        _refuse_networks(buffer, spans, Coded(codes, words))
     if not tips:
         return Coded(codes, names)
     is_unlisted = np.array([bool(name and name.isdigit() and name not in tips) for name in words])
@@ -212,6 +215,21 @@ def _labels(
     # A number after a `)` is a support value, and no taxon.
     translated = [name and tips.get(name, name) for name in names]
     return Coded(np.where(is_inner, codes, codes + len(names)), names + translated)
+
+
+def _refuse_networks(buffer: Buffer, spans: Spans, words: Coded) -> None:
+    """Extended Newick writes a hybrid once under each of its parents, with a tag such as #H1."""
+    tags = Coded.of([(found := _HYBRID.search(word)) and found[0] for word in words.names])
+    codes = tags.codes[words.codes]
+    tagged = np.flatnonzero(np.array(tags.names, bool)[codes])
+    hybrids = number_pairs(buffer.record_at(spans.starts[tagged]), codes[tagged])
+    twice = tagged[np.bincount(hybrids)[hybrids] > 1]
+    buffer.refuse(
+        spans.starts[twice],
+        lambda i: (
+            f"{tags.names[codes[twice[i]]]!r} has several parents: this is a network, no tree"
+        ),
+    )
 
 
 def _gathered(comments: Spans, owners: np.ndarray, num_notes: int) -> Coded:

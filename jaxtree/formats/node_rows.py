@@ -12,7 +12,7 @@ from jaxtree.formats import sources
 from jaxtree.formats.buffers import Buffer
 from jaxtree.formats.parts import Part, Piece
 from jaxtree.formats.spans import Coded
-from jaxtree.formats.tables import Table
+from jaxtree.formats.tables import Table, find
 from jaxtree.trees.forest import forest_of_rows
 
 # As R, pandas, databases and spreadsheets write a missing number.
@@ -46,6 +46,9 @@ class Reader:
         self._roles: dict[str, Any] = {"id": "id", "parent": "parent"} | given
         self._encoding, self._sheet = encoding, sheet
 
+    def small_file(self, path: Path) -> None:
+        """Ids count within a file, so no file is parsed together with others."""
+
     def file(self, path: Path, limited: bool) -> Iterator[Piece]:
         """All the trees at once, since the rows of a tree may stand anywhere."""
         try:
@@ -53,6 +56,8 @@ class Reader:
             roles = {
                 role: table.named(name, f"{role} column") for role, name in self._roles.items()
             }
+            if "label" not in roles and (found := find(table.names, "label")):
+                roles["label"] = table.names[found[0]]
             batches = list(table.batches())
         except JaxtreeError as error:
             raise JaxtreeError(f"{sources.describe(path)}: {error}") from None
@@ -79,7 +84,8 @@ class Reader:
         }
         labels = Coded(forest.labels, [*forest.vocabulary, None])
         ids = forest.ids.tolist()
-        part = Part(forest.parents, labels, forest.node_columns, shared, ids, forest.input_index)
+        facts = {roles["id"]: cells[roles["id"]][forest.input_index], **forest.node_columns}
+        part = Part(forest.parents, labels, facts, shared, ids, forest.input_index)
         yield Piece(part, np.arange(len(ids)), dict(enumerate(forest.skipped, len(ids))))
 
 
@@ -87,7 +93,9 @@ def _parents(cells: np.ndarray, ids: set[str]) -> np.ndarray:
     """pandas writes the parent 7 as 7.0 if a root's is blank, and R writes that blank as NA."""
 
     def meant(cell: str) -> str:
-        return cell if cell in ids else "" if cell.lower() in _BLANKS else cell.removesuffix(".0")
+        return (
+            cell if cell in ids else "" if cell.lower() in _BLANKS else re.sub(r"[.,]0$", "", cell)
+        )
 
     codes, names = Coded.of(cells.tolist())
     return Coded(codes, list(map(meant, names))).column()

@@ -1,54 +1,68 @@
-"""Forests from the tree objects of other libraries, none of which is imported here."""
+"""Forests from the tree objects of other libraries, which are known by their attributes."""
 
 import ast
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import markup, nesting, python
+from jaxtree.formats import conllu, dicts, markup, nesting, newick, python
 from jaxtree.formats.buffers import attempt
 from jaxtree.formats.parts import Collector, Part, Piece
 from jaxtree.formats.records import INPUT_INDEX, Tree, excerpt, preorder
 from jaxtree.trees.forest import Forest, Skipped
 
+_TEXT = "this is text: use parse(), or write a lone node as (label,)"
+
 
 def from_objects(objects: Any, *, on_error: str = "raise", **options: Any) -> Forest:
     """Convert a tree, or a list or iterator of them.
 
-    A tree is a nested tuple `(label, child, ...)` whose leaves may be bare labels, an lxml or
-    ElementTree element or document, an `ast` node, an NLTK tree, or a directed NetworkX graph
-    whose edges run from parent to child.
+    A tree is a nested tuple `(label, child, ...)` whose leaves may be bare labels, a nested dict,
+    an lxml or ElementTree element or document, an `ast` node, a tree of NLTK, `Bio.Phylo` or
+    `conllu`, or a directed NetworkX graph whose edges run from parent to child.
 
     Args:
         objects: The trees.
         on_error: `"skip"` leaves out what is not a tree and lists it in `forest.skipped`.
-        **options: `attributes`, `text` and `element` for elements and `functions` for `ast` nodes,
-            as in `read`; `label` for graphs, the node attribute that holds the label.
+        **options: `attributes`, `text` and `element` for elements, `functions` for `ast` nodes and
+            `column` for `conllu`, as in `read`; `label` for graphs and dicts, the attribute or key
+            that holds the label; `children` for dicts, the key that holds the children.
+
+    Returns:
+        The trees, in order.
 
     >>> from_objects([("a", "b", ("c", "d")), ("e",)]).sizes.tolist()
     [4, 1]
     """
     collector = Collector(on_error)
     if isinstance(objects, str | bytes):
-        raise JaxtreeError("this is text: use parse(), or write a lone node as (label,)")
+        raise JaxtreeError(_TEXT)
+    if hasattr(objects, "columns"):
+        raise JaxtreeError(
+            f"expected trees, not a whole {type(objects).__name__}: pass its column of trees "
+            "or, if it has a row for each node, use Forest.from_table"
+        )
     is_many = _converter(objects) is None and isinstance(objects, Iterable)
-    items = list(objects) if is_many else [objects]
 
     def trees(item: Any) -> list[Tree]:
+        if isinstance(item, str | None):
+            raise JaxtreeError(_TEXT if item is not None else "None is no tree")
         convert = _converter(item) or _nested
-        if unknown := options.keys() - list(inspect.signature(convert).parameters)[1:]:
+        if unknown := options and options.keys() - list(inspect.signature(convert).parameters)[1:]:
             raise JaxtreeError(f"a {type(item).__name__} has no option {min(unknown)!r}")
         return convert(item, **options)
 
-    good, causes = attempt(trees, items)
+    good, causes = attempt(trees, objects if is_many else [objects])
     part = Part.of(good)
+    if "form" in part.node_columns and "head" in part.node_columns:
+        columns = {name: cells.tolist() for name, cells in part.node_columns.items()}
+        conllu.check_labelled(part.labels.names, options.get("column", "upos"), columns)
+    kept = np.delete(np.arange(len(good) + len(causes)), list(causes))
     skipped = {index: Skipped(f"object {index}", cause) for index, cause in causes.items()}
-    collector.add(
-        Piece(part, np.delete(np.arange(len(items)), list(causes))[part.records], skipped)
-    )
+    collector.add(Piece(part, kept[part.records], skipped))
     return collector.forest()
 
 
@@ -59,6 +73,12 @@ def _converter(item: Any) -> Callable[..., list[Tree]] | None:
         return _element
     if hasattr(item, "is_directed"):
         return _graph
+    if isinstance(item, Mapping):
+        return dicts.trees
+    if hasattr(item, "find_clades"):
+        return _phylogeny
+    if hasattr(item, "to_tree") or hasattr(item, "token"):
+        return _sentence
     return _nested if isinstance(item, tuple) or _is_nltk(item) else None
 
 
@@ -104,6 +124,51 @@ def _element(
         if not entering:
             builder.data(node.tail or "")
     return builder.close()
+
+
+def _phylogeny(tree: Any) -> list[Tree]:
+    def support(clade: Any) -> float | None:
+        # A clade of phyloXML may have several, and wraps each.
+        values = getattr(clade, "confidences", None) or [clade.confidence]
+        return getattr(values[0], "value", values[0])
+
+    clades, parents = preorder(tree.root, lambda clade: clade.clades)
+    facts: dict[str, Any] = {
+        newick.LENGTH: np.array([clade.branch_length for clade in clades], float),
+        newick.SUPPORT: np.array(list(map(support, clades)), float),
+        newick.COMMENT: [getattr(clade, "comment", None) or "" for clade in clades],
+    }
+    name = None if tree is tree.root else tree.name
+    return [Tree(parents, [clade.name for clade in clades], name, {}, facts)]
+
+
+def _sentence(sentence: Any, column: str | int = "upos") -> list[Tree]:
+    from conllu.exceptions import ParseException
+    from conllu.serializer import serialize_field
+
+    try:
+        root = sentence.to_tree() if hasattr(sentence, "to_tree") else sentence
+    except ParseException as error:
+        raise JaxtreeError(f"the sentence is not a tree: {error}") from None
+    nodes, parents = preorder(root, lambda node: node.children)
+    # The library's own word 0 joins several roots, as ours does, but has a form and a relation.
+    tokens = [node.token if node.token["id"] else {"id": 0, "head": -1} for node in nodes]
+    if hasattr(sentence, "to_tree") and sum(token["id"] > 0 for token in tokens) < sum(
+        isinstance(t["id"], int) for t in sentence
+    ):
+        raise JaxtreeError("some words do not lead to the root, so the sentence is not a tree")
+    facts: dict[str, Any] = {}
+    for name in dict.fromkeys(name for token in tokens for name in token):
+        cells = [token.get(name) for token in tokens]
+        texts = (conllu.known(name, serialize_field(cell)) if cell else None for cell in cells)
+        facts[name] = cells if name in ("id", "head") else list(texts)
+    labels = [
+        None if cell is None else str(cell)
+        for cell in facts[conllu.label_column(tuple(facts), column)]
+    ]
+    facts[INPUT_INDEX] = np.argsort(np.argsort(facts["id"]))
+    notes = {key: value for key, value in (root.metadata or {}).items() if value is not None}
+    return [Tree(parents, labels, notes.pop("sent_id", None), notes, facts)]
 
 
 def _graph(graph: Any, label: str | None = None) -> list[Tree]:

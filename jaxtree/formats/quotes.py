@@ -15,7 +15,7 @@ QUOTED = r"""'(?:[^'\\]++|''|\\.)*+'|"(?:[^"\\]++|""|\\.)*+\""""
 _QUOTED = re.compile(QUOTED, re.DOTALL)
 _ESCAPES = {quote: re.compile(rf"{quote}({quote})|\\([{quote}\\])") for quote in "'\""}
 _NEEDS_ESCAPE = re.compile(r"'|\\(?=['\\]|\Z)")
-_PLAIN = re.compile(r"""(?!end\Z|[=+\-@])[^\s()\[\]{'":;,\ufeff]+""", re.IGNORECASE)
+_PLAIN = re.compile(r"""(?!end\Z|[=+\-@]|.*#[HLR])[^\s()\[\]{'":;,\ufeff]+""", re.IGNORECASE)
 
 
 def find(text: bytes, record_ends: Int[np.ndarray, " records"]) -> tuple[Spans, np.ndarray]:

@@ -102,6 +102,30 @@ class Reader:
         except JaxtreeError as error:
             raise JaxtreeError(f"{name}: {error}") from None
 
+    def small_file(self, path: Path) -> tuple[list[Any], list[int]] | None:
+        """The records of a file and their lines, if `together` can parse them with other files'."""
+        is_plain = self._column is None and self._sheet is None and self._encoding is None
+        if not is_plain or path.suffix.lower() in (*tables.ENDINGS, *sources.COMPRESSORS):
+            return None
+        if not path.is_file() or path.stat().st_size > sources.BLOCK_SIZE // 8:
+            return None
+        if self.by_file:
+            return [b"".join(sources.chunks(path))], [0]
+        blocks = sources.whole_lines(sources.texts(path))
+        if isinstance(self.format, Format):
+            records = list(self.format.split("".join(blocks)))  # type: ignore[misc]
+            return [text for _, text in records], [line for line, _ in records]
+        buffers = list(self.format.settle(self.format.unwrap(_buffers(blocks, self.format.cut))))
+        if len(buffers) != 1 or buffers[0].context:
+            return None
+        return buffers[0].texts(), buffers[0].lines.tolist()
+
+    def together(self, texts: list[Any], places: list[str]) -> Piece:
+        """The trees in the records of many small files. One by one, they would take far longer."""
+        if isinstance(self.format, Format):
+            return self._records(texts, range(len(texts)), {}, places.__getitem__)
+        return self._buffer(Buffer.of(texts), {}, places.__getitem__)
+
     def _table(self, path: Path, limited: bool) -> Iterator[Piece]:
         table = tables.Table(path, self._column, self._encoding, self._sheet, limited)
         if self._id_column is not None:
@@ -122,7 +146,7 @@ class Reader:
         self, texts: Sequence[str], lines: np.ndarray, causes: dict[int, str], place: Place
     ) -> Iterator[tuple[slice, Piece]]:
         """Texts that hold one tree each, of which some are already known to be bad."""
-        blank = [index for index, text in enumerate(texts) if not text or text.isspace()]
+        blank = np.flatnonzero(~np.array(list(map(str.strip, texts)), object).astype(bool)).tolist()
         causes = dict.fromkeys(blank, "it is empty, so there is no tree") | causes
         bad, runs = np.array(sorted(causes), np.intp), _runs(texts)
 
@@ -206,7 +230,7 @@ def _buffers(blocks: Iterable[str], cut: Cut) -> Iterator[Buffer]:
         waiting.append(block.encode(errors="backslashreplace"))  # type: ignore[union-attr]
         is_last = following is None
         # Waiting until a long record has doubled keeps the time linear.
-        if not is_last and sum(map(len, waiting)) < 2 * held:
+        if not is_last and sum(map(len, waiting)) < max(2 * held, sources.BLOCK_SIZE // 2):
             continue
         text = b"".join(waiting)
         if not text.endswith(b"\n"):

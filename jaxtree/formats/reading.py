@@ -5,17 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
-from jaxtree.formats import node_rows, registry, sources
+from jaxtree.formats import folders, node_rows, registry, sources
 from jaxtree.formats.parts import Collector, Piece
 from jaxtree.formats.reader import Reader
 from jaxtree.trees.forest import Forest
 
-PIECE_NODES = 2**21
-"""`read_pieces` hands over a forest as soon as it has this many nodes."""
+PIECE_NODES = 2_000_000
 
 
 def parse(
@@ -91,13 +88,19 @@ def read(
 
 
 def read_pieces(
-    path: Location, format: str | None = None, *, on_error: str = "raise", **options: Any
+    path: Location,
+    format: str | None = None,
+    *,
+    nodes: int | None = None,
+    on_error: str = "raise",
+    **options: Any,
 ) -> Iterator[Forest]:
-    """Read a file of any size, about two million nodes at a time.
+    """Read a file of any size, a forest at a time.
 
     Args:
         path: As in `read`.
         format: As in `read`.
+        nodes: A forest is handed over as soon as it has this many nodes: by default, two million.
         on_error: As in `read`. Each forest lists the records that were skipped in its own stretch.
         **options: Any other argument of `read`.
 
@@ -105,11 +108,14 @@ def read_pieces(
         At least one forest, each with its own vocabulary. Joined, they are what `read` gives.
     """
     collector = Collector(on_error)
+    nodes = PIECE_NODES if nodes is None else check_count("nodes", nodes)
+    is_due = True
     for piece in _pieces(path, format, on_error, False, **options):
-        if collector.num_nodes >= PIECE_NODES:
-            yield collector.forest()
         collector.add(piece)
-    yield collector.forest()
+        if not (is_due := collector.num_nodes < nodes):
+            yield collector.forest()
+    if is_due:
+        yield collector.forest()
 
 
 def files_to_read(
@@ -145,33 +151,9 @@ def _pieces(
     reader = (node_rows.Reader if is_nodes else Reader)(format, options, *settings)
     if not is_folder:
         pieces = reader.file(source, limited)
-        yield from _named(list(pieces), source.name, source) if reader.by_file else pieces
+        yield from folders.named(pieces, source.name, source) if reader.by_file else pieces
         return
     files = _of_format(files, format, settings[0])
     if not files:
         raise JaxtreeError(f"{path}: the folder holds no {format} file")
-    for file in files:
-        try:
-            listed = list(reader.file(file, limited))
-        except JaxtreeError as error:
-            if on_error == "raise":
-                raise
-            listed = [Piece.bad(str(file), str(error).removeprefix(f"{file}: "))]
-        yield from _named(listed, file.relative_to(source).as_posix(), file)
-
-
-def _named(pieces: list[Piece], name: str, file: Path) -> Iterator[Piece]:
-    """Makes ids distinct between files, and records each tree's file."""
-    is_alone = sum(piece.size for piece in pieces) == 1
-    seen = 0
-    for piece in pieces:
-        positions = (piece.positions() + seen).tolist()
-        ids = [
-            name if is_alone and not own else f"{name}:{own or position}"
-            for own, position in zip(
-                piece.part.ids or [""] * len(positions), positions, strict=True
-            )
-        ]
-        columns = {"file": np.full(len(ids), str(file), object), **piece.part.columns}
-        yield piece._replace(part=piece.part._replace(ids=ids, columns=columns))
-        seen += piece.size
+    yield from folders.pieces(reader, files, source, on_error == "skip", limited)

@@ -7,14 +7,15 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.formats import (
     bracket,
     conllu,
+    html,
     inex,
-    markup,
     newick,
     python,
     sexpr,
     sources,
     svmlight,
     treeminer,
+    xml,
 )
 from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
@@ -25,8 +26,8 @@ FORMATS: dict[str, Format | BufferFormat] = {
     "bracket": bracket.FORMAT,
     "newick": newick.FORMAT,
     "nexus": newick.NEXUS,
-    "xml": markup.XML,
-    "html": markup.HTML,
+    "xml": xml.FORMAT,
+    "html": html.FORMAT,
     "conllu": conllu.FORMAT,
     "treeminer": treeminer.FORMAT,
     "svmlight": svmlight.FORMAT,
@@ -42,6 +43,14 @@ NODES = "nodes"
 
 WRITABLE = [name for name, format in FORMATS.items() if format.write]
 BY_ENDING = {ending: name for name, format in FORMATS.items() for ending in format.endings}
+# Other programs go by these endings. One that says nothing, such as .out, may hold anything.
+OTHER_ENDINGS = (
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".arrow"),
+    *(".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".nc", ".mat", ".rds", ".rdata"),
+    *(".json", ".jsonl", ".yaml", ".yml", ".toml", ".doc", ".docx", ".tex", ".md", ".dot"),
+    *(".png", ".svg", ".pdf", ".jpg", ".jpeg", ".gif", ".tif", ".tiff", ".eps", ".webp"),
+    *(".zip", ".tar", ".tgz", ".7z", ".zst", ".lz4", ".sqlite", ".db"),
+)
 
 
 def named(name: str) -> Format | BufferFormat:
@@ -78,7 +87,7 @@ def name_of_files(files: list[Path], source: Path, encoding: str | None) -> str:
 def _is_treebank(file: Path, encoding: str | None) -> bool:
     """Treebanks and phylogenies share `.tree`. Only in a treebank does a `(` follow a word."""
     try:
-        head = next(sources.whole_lines(sources.texts(file, encoding)), "")
+        head = next(sources.texts(file, encoding)).removeprefix("\ufeff")
     except JaxtreeError:
         return False  # Reading it will give the cause.
     start = re.search(r"^[ \t]*\(", head, re.MULTILINE)

@@ -31,7 +31,8 @@ BLOCK_SIZE = 2**19
 COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 STANDARD_INPUT = Path("-")
 _NOT_DATA = re.compile(
-    r"\..*|(?:README|LICEN[CS]E|NOTICE|COPYING)(?:-[\w-]+)?(?:\.txt|\.md|\.rst)?"
+    r"(?:\.|~\$).*|Thumbs\.db|desktop\.ini|"  # hidden, on one system or another
+    r"(?:README|LICEN[CS]E|NOTICE|COPYING)(?:-[\w-]+)?(?:\.txt|\.md|\.rst)?"
 )
 
 

@@ -34,8 +34,9 @@ class Coded(NamedTuple):
 
     def used(self) -> "Coded":
         """The same values, with None for each name that is not used."""
-        is_used = np.bincount(self.codes, minlength=len(self.names)) > 0
-        return Coded(self.codes, np.where(is_used, np.array(self.names, object), None).tolist())
+        names = np.array(self.names, object)
+        names[np.bincount(self.codes, minlength=len(names)) == 0] = None
+        return Coded(self.codes, names.tolist())
 
     def column(self) -> np.ndarray:
         """The values as an array of objects, in which equal ones share a string."""

@@ -8,35 +8,29 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location, atomic_write
-from jaxtree.formats import formulas, sources, workbooks
+from jaxtree.formats import formulas, registry, sources, workbooks
 from jaxtree.formats.tables import SEPARATORS
 
 Columns = Mapping[str, Iterable[Any]]
 
 WORKBOOK = ".xlsx"
-_SEPARATORS = SEPARATORS | {".txt": "\t", "": "\t"}
-ENDINGS = (*filter(None, _SEPARATORS), WORKBOOK)
-"""The endings of the tables that we write. A name with no ending gives TSV."""
 
 
 def write_table(pieces: Iterable[Columns], path: Location) -> None:
-    """Write the rows of each piece as it comes, under one header. The ending tells the format."""
-    check_ending(path := Path(path))
-    if (ending := sources.ending(path)) == WORKBOOK:
+    """Write the rows of each piece as it comes, under one header.
+
+    The ending tells the format, and one that promises none gives TSV.
+    """
+    ending = sources.ending(path := Path(path))
+    is_workbook = path.suffix.lower() == WORKBOOK
+    if not is_workbook and ending in (WORKBOOK, *registry.BY_ENDING, *registry.OTHER_ENDINGS):
+        raise JaxtreeError(f"{path}: a table cannot have this ending; use .csv, .tsv or {WORKBOOK}")
+    if is_workbook:
         with atomic_write(path) as file:
             workbooks.write(_rows(pieces), file)
     else:
         with sources.writing(path) as stream:
-            _write_text(_rows(pieces), stream, _SEPARATORS[ending])
-
-
-def check_ending(path: Path) -> None:
-    """Refuse a name that would promise another format than the one written."""
-    if path.suffix.lower() != WORKBOOK and sources.ending(path) not in _SEPARATORS:
-        raise JaxtreeError(
-            f"{path}: a table's name must end in one of {', '.join(ENDINGS)}; "
-            f"all but {WORKBOOK} may be compressed"
-        )
+            _write_text(_rows(pieces), stream, SEPARATORS.get(ending, "\t"))
 
 
 def to_text(columns: Columns, separator: str = "\t", header: bool = True) -> str:

@@ -1,7 +1,9 @@
 """A table in a CSV, TSV or Excel file: its header, and the columns below it."""
 
-from collections.abc import Iterator
-from itertools import chain
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,16 +85,14 @@ class Table:
     def batches(self) -> Iterator[Batch]:
         """The rows below the header. Cells are text, without spaces at either end."""
         width = len(self.names)
-        for batch in self._batches:
-            # Files joined by `cat` repeat their header.
-            batch = [
-                each
-                for each in batch
-                if each[0] > self._start and not (self._start and each[1] == self._header)
-            ]
-            if not batch:
+        for lines, rows in self._batches:
+            start = bisect_right(lines, self._start)
+            lines, rows = lines[start:], rows[start:]
+            if self._start and self._header in rows:  # Files joined by `cat` repeat their header.
+                is_data = [row != self._header for row in rows]
+                lines, rows = list(compress(lines, is_data)), list(compress(rows, is_data))
+            if not rows:
                 continue
-            lines, rows = zip(*batch, strict=True)
             causes = {}
             if self._separator == "\t":
                 # Only a row that takes several lines can be such.
@@ -108,10 +108,11 @@ class Table:
                         f"the row has {len(row)} cells but the table has {width} columns"
                     )
                 row += [""] * (width - len(row))
-            columns = (np.array(self._texts(cells), object) for cells in zip(*rows, strict=False))
-            yield Batch(np.array(lines), dict(zip(self.names, columns, strict=False)), causes)
+            texts = (self._texts(map(itemgetter(index), rows)) for index in range(width))
+            columns = (np.array(cells, object) for cells in texts)
+            yield Batch(np.array(lines), dict(zip(self.names, columns, strict=True)), causes)
 
-    def _texts(self, cells: list[str] | tuple[str, ...]) -> list[str]:
+    def _texts(self, cells: Iterable[str]) -> list[str]:
         texts = list(map(str.strip, cells))
         if self._separator is not None and "'" in "".join(texts):
             return list(map(formulas.unguarded, texts))
@@ -139,12 +140,12 @@ def distinct(header: list[str]) -> list[str]:
 
 
 def _sheet_with(sheets: dict[str, Rows], column: str | int | None) -> str:
-    filled = [name for name, rows in sheets.items() if rows]
+    filled = [name for name, rows in sheets.items() if rows.lines]
     fitting = [
         name
         for name in filled
         if isinstance(column, int)
-        or any(find(row, column or "\0") for _, row in sheets[name][:_HEADER_WITHIN_ROWS])
+        or any(find(row, column or "\0") for row in sheets[name].cells[:_HEADER_WITHIN_ROWS])
     ]
     if len(fitting) > 1:
         raise JaxtreeError(f"the sheets {', '.join(fitting)} all have that column; name the sheet")
@@ -154,9 +155,7 @@ def _sheet_with(sheets: dict[str, Rows], column: str | int | None) -> str:
 def _header(readings: dict[str, Rows], column: str | int | None) -> tuple[str, int, list[str]]:
     """Which of several readings of the first rows is right, and the header's line and cells."""
     if isinstance(column, int):
-        widths = {
-            key: max((len(row) for _, row in rows), default=1) for key, rows in readings.items()
-        }
+        widths = {key: max(map(len, rows.cells), default=1) for key, rows in readings.items()}
         key = next((key for key, width in widths.items() if width > 1), next(iter(widths)))
         if not 0 <= column < widths[key]:
             raise JaxtreeError(f"there is no column at position {column}, counting from 0")
@@ -166,12 +165,12 @@ def _header(readings: dict[str, Rows], column: str | int | None) -> tuple[str, i
     found = [
         (len(row) == 1, line, -len(row), rank, key, row)
         for rank, (key, rows) in enumerate(readings.items())
-        for line, row in rows[:_HEADER_WITHIN_ROWS]
+        for line, row in islice(zip(*rows, strict=True), _HEADER_WITHIN_ROWS)
         if column and column.strip() and find(row, column)
     ]
     if column is None or not found:
         widest = max(
-            (row for rows in readings.values() for _, row in rows[:1]), key=len, default=[]
+            (row for rows in readings.values() for row in rows.cells[:1]), key=len, default=[]
         )
         if not widest:
             raise JaxtreeError("it is empty, with not even a header")

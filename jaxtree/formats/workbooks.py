@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from pathlib import Path
@@ -45,7 +45,7 @@ def sheets(path: Path, wanted: str | None) -> dict[str, Rows]:
                 raise JaxtreeError(
                     f"there is no sheet {wanted!r}, only {', '.join(book.sheetnames)}"
                 )
-            return {sheet.title: list(_rows(sheet)) for sheet in chosen}
+            return {sheet.title: _rows(sheet) for sheet in chosen}
     except (JaxtreeError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook fails in zipfile, the XML parser or openpyxl.
@@ -90,11 +90,14 @@ def write(rows: Iterable[Sequence[Any]], file: BinaryIO) -> None:
         book.save(file)  # which also removes openpyxl's scratch file
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _rows(sheet: Any) -> Rows:
+    rows = Rows([], [])
     sheet.reset_dimensions()  # Some programs state a sheet's size wrongly.
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if any(map(str.strip, row := list(map(_text, values)))):
-            yield number, row
+            rows.lines.append(number)
+            rows.cells.append(row)
+    return rows
 
 
 def _text(value: Any) -> str:

@@ -8,11 +8,6 @@ from jaxtree.formats import registry, sources, tables
 from jaxtree.formats.table_writing import beside, write_table
 from jaxtree.trees.forest import Forest, as_forest
 
-_OTHER_FILES = (
-    *(".json", ".jsonl", ".yaml", ".parquet", ".feather", ".npy", ".npz", ".pkl", ".h5"),
-    *(".zip", ".zst", ".tar", ".pdf", ".png", ".jpg", ".docx"),
-)
-
 
 def to_strings(forest: Forest, format: str = "sexpr") -> list[str]:
     """One string for each tree, which `parse` reads back as the same tree.
@@ -53,7 +48,8 @@ def write(forest: Forest, path: Location, format: str | None = None) -> None:
     if is_table:
         write_table([beside({"id": forest.ids, "tree": trees}, forest.columns)], path)
         return
-    promised = registry.BY_ENDING.get(ending, ending if ending in _OTHER_FILES else format.lower())
-    if format.lower() not in (promised, "sexpr" if ending == ".tree" else None):
+    # A .tree file may be a treebank too.
+    fitting = (*registry.named(format).endings, ".tree" if format.lower() == "sexpr" else None)
+    if ending in (*registry.BY_ENDING, *registry.OTHER_ENDINGS) and ending not in fitting:
         raise JaxtreeError(f"{path}: a file that ends in {ending} cannot hold {format}; rename it")
     sources.write_text(path, "".join(f"{tree}\n" for tree in trees))

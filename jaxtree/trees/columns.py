@@ -64,7 +64,10 @@ def joined(tables: Sequence[Columns], lengths: Sequence[int], nan: bool) -> dict
     def filled(name: str, like: np.ndarray) -> Iterator[np.ndarray]:
         blank = np.nan if nan and like.dtype.kind in "biuf" else None
         for table, length in zip(tables, lengths, strict=True):
-            yield table[name] if name in table else np.full((length, *like.shape[1:]), blank)
+            if name in table:
+                yield table[name]
+            elif length:  # Even an empty filler would turn integers to floats.
+                yield np.full((length, *like.shape[1:]), blank)
 
     examples = {name: column for table in tables for name, column in table.items()}
     return {name: np.concatenate(list(filled(name, like))) for name, like in examples.items()}

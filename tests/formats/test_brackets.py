@@ -39,6 +39,11 @@ def test_every_spelling_gives_the_same_tree(format, text):
         ("sexpr", "title (a)", "'title' stands outside"),
         ("sexpr", "(a) (b)", "one tree, but found 2"),
         ("sexpr", " ", "empty"),
+        ("sexpr", "(NP (-LRB- () (NN tea) (-RRB- )))", "brackets seem to stand as words"),
+        ("sexpr", "(NP (PU )) (NN tea) (PU ())", "brackets seem to stand as words"),
+        ("newick", "(a);(b);", "text follows"),
+        ("newick", "((a,(b)x#H1),(x#H1,c));", "'#H1' has several parents"),
+        ("newick", "(a]);", "out of place"),
         ("bracket", "{a{b}", "1 '{' never closed"),
         ("bracket", "{a}}", "'}' closes nothing"),
         ("bracket", "{a{b}c}", "'c' does not follow"),
@@ -80,6 +85,16 @@ def test_treebank_words_stay_as_they_are():
     assert jt.parse([f"(x {' '.join(words)})"]).names.tolist() == ["x", *words]
 
 
+def test_a_tree_on_the_line_of_a_tag_is_not_dropped_as_a_comment():
+    with pytest.raises(jt.JaxtreeError, match="line 2: '<S>' stands outside"):
+        jt.parse("(a)\n<S> (b) </S>")
+
+
+def test_labels_that_differ_only_after_eight_bytes_stay_distinct():
+    words = ["a", "a\0", "b", "c", "12345678", "123456789", "12345678x", "\u4e2d" * 3, "a"]
+    assert jt.parse([f"({' '.join(words)})"]).names.tolist() == words
+
+
 def test_an_unlabelled_bracket_around_several_trees_is_a_node():
     assert jt.parse(["((a) (b))"]).names.tolist() == [None, "a", "b"]
 
@@ -111,6 +126,7 @@ def test_a_treeminer_line_that_fits_both_layouts_follows_the_others():
     ("format", "text"),
     [
         ("sexpr", "# a title\n*x*x*x*\n*x* Copyright (C) *x*\n\n(1 (2 3) 4)"),
+        ("sexpr", "<DOC>\n<S ID=1>\n(1 (2 3) 4)\n</S>\n%% :-(\n;; note\n"),
         ("svmlight", "#title\n# 1 |BT| (old) |ET|\n#class |BT| (1 (2 3) 4) |ET| 1:2 # note"),
     ],
 )

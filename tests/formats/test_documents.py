@@ -1,11 +1,9 @@
-"""XML, HTML, CoNLL-U and Python, and the objects of other libraries."""
+"""XML, HTML and Python."""
 
 import ast
 import inspect
 from xml.etree import ElementTree
 
-import networkx as nx
-import nltk
 import pytest
 from lxml import etree
 
@@ -66,30 +64,35 @@ def test_html_forgives_open_tags_and_reads_its_encoding(tmp_path, head, encoding
 @pytest.mark.parametrize("end", ["</body></html>", "</body>", "</html><html><body>"])
 def test_what_follows_the_end_of_a_page_is_in_its_body(end):
     trees = jt.parse(f"<html><body><p>a</p>{end}<div></div>b", "html", text=True)
-    assert trees == jt.parse(["(html (body (p a) div b))"])
+    assert trees == jt.parse(["(html head (body (p a) div b))"])
 
 
-def sentence(*words):
-    return "".join(
-        f"{i}\t{form}\t_\t{tag}\t_\t_\t{head}\tdep\t_\t_\n" for i, form, tag, head in words
-    )
+@pytest.mark.parametrize(
+    ("page", "body"),
+    [
+        ("<picture><source><source><img></picture>", "(picture source source img)"),
+        ("<p>a<section>b", "(p a) (section b)"),
+        ("<table><td>a</td>b</table>", "b (table (tbody (tr (td a))))"),
+        ("<b>1<p>2</b>3", "(b 1) (p (b 2) 3)"),
+        ("<p><template><i>a</i></template>b<!-- c -->c", "(p (template (i a)) bc)"),
+        ("<svg><clipPath/><g/></svg>", "(svg clipPath g)"),
+    ],
+)
+def test_html_gives_the_tree_of_the_standard(page, body):
+    assert jt.parse([page], "html", text=True) == jt.parse(f"(html head (body {body}))")
 
 
-def test_conllu_words_are_nodes_in_sentence_order():
-    words = [("1-2", "du", "_", "_"), (1, "de", "ADP", 3), (2, "le", "_", 3)]
-    text = "# sent_id = s1\n# text = du pain\n"
-    text += sentence(*words, ("2.1", "x", "X", "_"), (3, "pain", "NOUN", 0))
-    trees = jt.parse(f"{text}\n{text}", "conllu")
-    assert trees.names.tolist() == ["NOUN", "ADP", None] * 2
-    assert trees.input_index.tolist() == [2, 0, 1, 5, 3, 4]
-    assert (trees.ids[0], trees.columns["text"][0]) == ("s1", "du pain")
-    assert jt.parse(text, "conllu", column="FORM") == jt.parse(["(pain de le)"])
+def test_html_attributes_may_lack_a_value():
+    trees = jt.parse("<input type=a checked>", "html", element="input", attributes=True, text=True)
+    assert trees == jt.parse("(input @checked (@type a))")
 
 
-@pytest.mark.parametrize(("heads", "cause"), [((0, 3, 2), "cycle"), ((0, 7), "head '7'")])
-def test_conllu_refuses_what_is_not_a_tree(heads, cause):
-    with pytest.raises(jt.JaxtreeError, match=cause):
-        jt.parse(sentence(*[(i, "w", "X", head) for i, head in enumerate(heads, 1)]), "conllu")
+def test_a_page_that_would_take_hours_is_refused():
+    assert jt.parse("<div>" * 5000, "html").num_nodes == 5003
+    with pytest.raises(jt.JaxtreeError, match="10,000 levels"):
+        jt.parse("<div>" * 1_000_000, "html")
+    with pytest.raises(jt.JaxtreeError, match="never closed"):
+        jt.parse("<p>" + "".join(f"<b id={i}>" for i in range(100)) + "<p>x" * 10**6, "html")
 
 
 def test_python_nodes_are_those_of_ast():
@@ -119,41 +122,3 @@ def test_python_functions_know_their_file_and_lines(tmp_path):
 def test_bad_python_is_refused(source):
     with pytest.raises(jt.JaxtreeError, match="Python"):
         jt.parse([source], "python")
-
-
-def test_objects_of_every_kind_agree():
-    graph = nx.DiGraph([(0, 1), (1, 2), (0, 3)])
-    nx.set_node_attributes(graph, dict(enumerate("abcd")), "label")
-    objects = [
-        ("a", ("b", "c"), ("d",)),
-        ["a", ["b", "c"], "d"],
-        nltk.Tree.fromstring("( (a (b c) d))"),
-        graph,
-        nx.DiGraph([("b", "c"), ("a", "b"), ("a", "d")]),
-    ]
-    assert jt.from_objects(iter(objects)) == jt.parse(["(a (b c) d)"] * 5)
-    assert jt.from_objects(objects[2]) == jt.from_objects(objects[0]) == jt.parse(["(a (b c) d)"])
-    assert jt.from_objects(objects[4]).input_index.tolist() == [2, 0, 1, 3]
-
-
-@pytest.mark.parametrize(
-    ("item", "cause"),
-    [
-        (("a", 1), "not a int"),
-        (nx.path_graph(3), "undirected"),
-        (nx.DiGraph([(0, 2), (1, 2)]), "several parents"),
-        (nx.DiGraph([(0, 1), (2, 3)]), "2 roots"),
-        (nx.DiGraph([(0, 1), (2, 3), (3, 2)]), "cycle"),
-    ],
-)
-def test_objects_that_are_not_trees_are_refused(item, cause):
-    with pytest.raises(jt.JaxtreeError, match=f"object 1: .*{cause}"):
-        jt.from_objects([("fine",), item])
-
-
-def test_a_list_that_contains_itself_is_refused(monkeypatch):
-    monkeypatch.setattr("jaxtree.formats.records.MAX_OBJECT_NODES", 1000)
-    loop = ["a"]
-    loop.append(loop)
-    with pytest.raises(jt.JaxtreeError, match="contains itself"):
-        jt.from_objects([loop])

@@ -36,7 +36,7 @@ def forests(draw, labels):
 
 
 AWKWARD = st.text("ab (){}[]\\'\",:;#_?\t\xa0\u2028\ufeff1=\u4e2d", max_size=4)
-LABELS = st.none() | AWKWARD | st.sampled_from(["end", "\\_", "\\?", "NA"])
+LABELS = st.none() | AWKWARD | st.sampled_from(["end", "\\_", "\\?", "NA", "#H1", "a{1}"])
 
 
 @pytest.mark.parametrize("format", ["sexpr", "bracket", "newick"])

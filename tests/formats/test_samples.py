@@ -6,6 +6,7 @@ import json
 import re
 
 import conllu
+import dendropy
 import nltk
 import numpy as np
 import pytest
@@ -76,6 +77,20 @@ def test_newick_agrees_with_biopython(data):
         assert jt.parse(jt.to_strings(ours, "newick"), "newick") == ours
 
 
+@pytest.mark.parametrize("name", ["beast_mcc.tree", "mcmctree_output.tree"])
+def test_nexus_agrees_with_dendropy(data, name):
+    ours = jt.read(path := data / "formats/nexus" / name)
+    text = text_of(path).replace("UTREE", "TREE")  # which DendroPy does not know
+    nodes = dendropy.Tree.get(data=text, schema="nexus", preserve_underscores=True).nodes()
+    assert ours.parents.tolist() == [-1, *(nodes.index(node.parent_node) for node in nodes[1:])]
+    assert ours.names.tolist() == [node.taxon and node.taxon.label for node in nodes]
+    for column, values in [
+        ("branch_length", [node.edge.length for node in nodes]),
+        ("support", [node.annotations.get_value("posterior") for node in nodes]),
+    ]:
+        np.testing.assert_array_equal(ours.node_columns[column], np.array(values, float))
+
+
 @pytest.mark.parametrize(
     ("name", "num_nodes"),
     [("craft-11597317.tree", 7961 - 101), ("13.HAMILTON.mrg", 3075), ("27.HAMILTON.mrg", 848)],
@@ -83,7 +98,7 @@ def test_newick_agrees_with_biopython(data):
 def test_penn_brackets_agree_with_nltk(data, name, num_nodes):
     path = data / "formats/ptb" / name
     theirs = [nltk.Tree.fromstring(line) for line in text_of(path).splitlines()]
-    trees = jt.read(path, "sexpr")
+    trees = jt.read(path)
     assert trees.num_nodes == num_nodes
     assert trees == jt.from_objects(theirs) == jt.parse("\n".join(t.pformat(30) for t in theirs))
 
@@ -95,6 +110,10 @@ def test_conllu_agrees_with_its_library(data):
     path = data / "ud-pud/en_pud-ud-test.conllu.gz"
     theirs = jt.from_objects(map(nested, conllu.parse_tree(text_of(path))))
     assert jt.read(path, column="deprel") == theirs
+    ours, converted = jt.read(path)[:100], jt.from_objects(conllu.parse_tree(text_of(path))[:100])
+    assert ours == converted and ours.ids.tolist() == converted.ids.tolist()
+    for name, cells in ours.node_columns.items():
+        assert cells.tolist() == converted.node_columns[name].tolist(), name
 
 
 def test_the_bracket_parser_cases(data):
