@@ -1,145 +1,144 @@
-"""Classification accuracy on public data: `python -m benchmarks.accuracy`.
+"""How well the estimators predict with no settings: `python -m benchmarks.accuracy`.
 
-A "fixed" method was set in advance. A "chosen" one won a cross-validation on the training trees
-alone, among the candidates below; only the winner meets the test trees.
+Set TREC_WORDS to the file that word_vectors.py writes, for the row with word vectors.
 """
 
-import argparse
+import os
 from collections import Counter
 
-import joblib
 import numpy as np
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.svm import SVC
+from scipy.sparse import csr_array
+from sklearn import metrics
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import jaxtree as jt
-from benchmarks import corpora
-from benchmarks.harness import print_table
-from jaxtree.sklearn import KernelClassifier, MarkovClassifier
-
-FORMS = [
-    {"kernel": "subpath"},
-    {"kernel": "subpath", "mismatches": 1},
-    {"kernel": "subtree"},
-    {"kernel": "subset_tree", "leaves": True},
-    {"kernel": "ordered_tree"},
-]
+from benchmarks import tasks
+from benchmarks.harness import print_table, run_parts, seconds
+from jaxtree.sklearn import KernelClassifier, KernelRegressor, MarkovClassifier
 
 
-class Mean:
-    """The mean of several normalised kernels, which is a kernel too."""
-
-    def __init__(self, *kernels):
-        self.kernels = kernels
-
-    def __call__(self, x, y):
-        other = None if x is y else y
-        grams = (jt.kernels.gram(x, other, normalize=True, **each) for each in self.kernels)
-        return sum(map(np.asarray, grams)) / len(self.kernels)
-
-    def __repr__(self):
-        return f"Mean{self.kernels}"
-
-
-def leukemia_splits():
-    trees = corpora.leukemia()
-    folds = trees.columns["fold"]
-    return [(trees[folds != fold], trees[folds == fold]) for fold in range(10)]
-
-
-# Training and test trees; the fixed C; then the candidate decays and values of C, and the folds.
-TASKS = {
-    "leukemia": (leukemia_splits, 1, [0.25, 0.5, 1], [0.3, 1, 3, 10], 5),
-    "cslogs": (
-        lambda: [(corpora.cslogs(), corpora.cslogs("us2430"))],
-        1,
-        [0.25, 0.5],
-        [0.5, 1, 2],
-        3,
-    ),
-    "trec": (lambda: [(corpora.trec(), corpora.trec("test"))], 10, [0.125, 0.25, 0.5], [1, 10], 3),
-    "inex": (
-        lambda: [(corpora.inex(), corpora.inex("test"))],
-        10,
-        [0.125, 0.25, 0.5],
-        [10, 100, 1000],
-        3,
-    ),
-}
-
-
-def classes(trees):
-    return trees.columns["class"].astype(str)
-
-
-def validate_kernel(trees, options, costs, folds):
-    """The cross-validated accuracy of one kernel at each C, from one Gram matrix."""
-    kernel = options["kernel"] if callable(options["kernel"]) else Mean(options)
-    gram = kernel(trees, trees).astype(float)
-    splits = StratifiedKFold(folds, shuffle=True, random_state=0)
-    machines = [SVC(kernel="precomputed", C=cost) for cost in costs]
-    return [cross_val_score(svc, gram, classes(trees), cv=splits).mean() for svc in machines]
-
-
-def count_correct(estimator, train, test):
-    return np.sum(estimator.fit(train, classes(train)).predict(test) == classes(test))
-
-
-def rows_for(task, cached):
-    load, fixed_cost, decays, costs, folds = TASKS[task]
-    splits = load()
-    for train, test in splits:
-        _ = train.offsets, test.offsets  # Caching these later would change a forest's key on disk.
-
-    def choose(train):
-        """The best decay for each form of kernel; then the best of all, alone or with another."""
-
-        def best(candidates):
-            scores = [cached(validate_kernel)(train, each, costs, folds) for each in candidates]
-            candidate, cost = np.unravel_index(np.argmax(scores), np.shape(scores))
-            return np.max(scores), candidates[candidate], costs[cost]
-
-        singles = [best([{**form, "decay": decay} for decay in decays]) for form in FORMS]
-        singles.sort(key=lambda entry: -entry[0])
-        (_, first, _), *others = singles
-        mean = best([{"kernel": Mean(first, other)} for _, other, _ in others[:2]])
-        score, options, cost = max(singles[0], mean, key=lambda entry: entry[0])
-        return score, KernelClassifier(C=cost, **options)
-
-    def row(how, estimators, validation=""):
-        correct = sum(
-            cached(count_correct)(estimator, *split)
-            for estimator, split in zip(estimators, splits, strict=True)
-        )
-        total = sum(len(test) for _, test in splits)
-        method, times = Counter(map(describe, estimators)).most_common(1)[0]
-        method += f", in {times} of {len(splits)} folds" if times < len(splits) else ""
-        return [
-            task,
-            how,
-            method,
-            validation,
-            f"{correct / total:.2%}",
-            f"{correct:,} of {total:,}",
-        ]
-
-    yield row("fixed", [KernelClassifier(C=fixed_cost) for _ in splits])
-    if task == "inex":
-        yield row("fixed", [MarkovClassifier(num_states=10)])
-    scores, winners = zip(*(choose(train) for train, _ in splits), strict=True)
-    yield row("chosen", winners, f"{np.mean(scores):.1%}")
+def target(trees):
+    return trees.columns["target"]
 
 
 def describe(estimator):
-    return f"`{' '.join(repr(estimator).split())}`"
+    chosen = estimator.best_params_
+    names = " + ".join("vectors" if "vectors" in k else k["kernel"] for k in chosen["kernel"])
+    outer = chosen["outer"] + (f" {chosen['gamma']:g}" if chosen["gamma"] else "")
+    return f"{names}; decay {chosen['decay']:g}; {outer}; alpha {chosen['alpha']:g}"
+
+
+def calibration_error(confidence, is_right):
+    """The mean gap between confidence and accuracy, in ten bins of equal size."""
+    bins = np.array_split(np.argsort(confidence), 10)
+    return sum(abs(confidence[own].sum() - is_right[own].sum()) for own in bins) / len(is_right)
+
+
+def accuracy_row(name, splits, make=KernelClassifier):
+    confidence, is_right, choices = [], [], Counter()
+    for train, test in splits:
+        fitted = make().fit(train, target(train))
+        probabilities = fitted.predict_proba(test)
+        confidence.append(probabilities.max(axis=1))
+        is_right.append(fitted.classes_[probabilities.argmax(axis=1)] == target(test))
+        choices[describe(fitted) if make is KernelClassifier else ""] += 1
+    confidence, is_right = np.concatenate(confidence), np.concatenate(is_right)
+    return [
+        name,
+        f"{is_right.mean():.2%} of {len(is_right):,}",
+        f"{calibration_error(confidence, is_right):.3f}",
+        f"{np.sum(confidence[~is_right] > 0.99)} of {np.sum(~is_right):,}",
+        choices.most_common(1)[0][0],
+    ]
+
+
+HEADER = ["data", "accuracy", "calibration error", "errors above 0.99", "chosen"]
+
+
+def accuracy():
+    loads = {"leukemia": tasks.leukemia, "CSLOGS": tasks.cslogs, "INEX 2005": tasks.inex}
+    loads["TREC"] = tasks.trec
+    if words := os.environ.get("TREC_WORDS"):
+        loads["TREC with word vectors"] = lambda: tasks.trec(words)
+    print_table("KernelClassifier", HEADER, [accuracy_row(n, load()) for n, load in loads.items()])
+
+
+def markov():
+    row = accuracy_row("INEX 2005", tasks.inex(), MarkovClassifier)
+    print_table("MarkovClassifier", HEADER, [row])
+
+
+def motif_counts(train, test):
+    """glycowork's known, exhaustive and terminal motifs, for both sets."""
+    from glycowork.motif.annotate import annotate_dataset
+
+    strings = [*train.columns["glycan"], *test.columns["glycan"]]
+    table = annotate_dataset(
+        strings, feature_set=["known", "exhaustive", "terminal"], condense=True
+    )
+    counts = csr_array(table.to_numpy(np.float32))
+    return counts[: len(train)], counts[len(train) :]
+
+
+def class_scores(fitted, inputs, truth):
+    probabilities, classes = fitted.predict_proba(inputs), fitted.classes_
+    predicted = classes[probabilities.argmax(axis=1)]
+    scored = [1] if len(classes) == 2 else np.flatnonzero(np.isin(classes, truth))
+    areas = [
+        metrics.average_precision_score(truth == classes[c], probabilities[:, c]) for c in scored
+    ]
+    f1 = metrics.f1_score(truth, predicted, average="macro")
+    return [f"{x:.3f}" for x in [f1, metrics.matthews_corrcoef(truth, predicted), np.mean(areas)]]
+
+
+def glycan_classes():
+    rows = []
+    splits = {"immunogenicity": tasks.immunogenicity()}
+    splits |= {rank: tasks.taxonomy(rank) for rank in ["kingdom", "phylum"]}
+    for name, [(train, test)] in splits.items():
+        ours, (known, new) = KernelClassifier().fit(train, target(train)), motif_counts(train, test)
+        forest = RandomForestClassifier(300, random_state=0).fit(known, target(train))
+        sizes = f"{len(train):,}, {len(test):,}, {len(ours.classes_)}"
+        rows.append([name, sizes, describe(ours), *class_scores(ours, test, target(test))])
+        rows.append(["", "", "forest on motifs", *class_scores(forest, new, target(test))])
+    print_table("Glycans", ["task", "train, test, classes", "method", "F1", "MCC", "AUPRC"], rows)
+
+
+def lectins():
+    rows = []
+    for train, test in tasks.lectins():
+        ours, (known, new) = KernelRegressor().fit(train, target(train)), motif_counts(train, test)
+        forest = RandomForestRegressor(300, random_state=0).fit(known.toarray(), target(train))
+        predicted, spreads = ours.predict(test, return_std=True)
+        covered = np.mean(np.abs(predicted - target(test)) < 1.96 * spreads)
+        rows.append([ours.score(test, target(test)), forest.score(new, target(test)), covered])
+    named = zip([*tasks.LECTINS, "mean"], [*rows, np.mean(rows, axis=0)], strict=True)
+    header = ["lectin", "KernelRegressor", "forest on motifs", "within 1.96 std"]
+    print_table("Binding, R²", header, [[name, *(f"{x:.3f}" for x in row)] for name, row in named])
+
+
+def motifs():
+    rows = []
+    for name in tasks.LECTINS:
+        trees = tasks.binding(name)
+        first = jt.find_motifs(trees, target(trees))[0]
+        time = seconds(lambda trees=trees: jt.find_motifs(trees, target(trees)), 0.1)
+        rows.append([name, f"{len(trees):,}", f"`{first.text}`", f"{time:.2f}"])
+    print_table("The first motif", ["lectin", "glycans", "motif", "seconds"], rows)
+
+
+def shuffled():
+    rows, rng = [], np.random.default_rng(0)
+    for name in tasks.LECTINS[:4]:
+        trees = tasks.binding(name)
+        signal = target(trees)
+        kinds = [signal, signal > np.quantile(signal, 0.9)]
+        runs = [
+            [jt.find_motifs(trees, rng.permutation(y), top=1) for _ in range(50)] for y in kinds
+        ]
+        rows.append([name, *(sum(map(len, found)) for found in runs)])
+    print_table("Of 50 shuffled targets, those with a motif", ["lectin", "signal", "binder"], rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=TASKS)
-    parser.add_argument("--cache", help="a folder in which to keep results, to resume a run")
-    arguments = parser.parse_args()
-    cache = joblib.Memory(arguments.cache, verbose=0).cache
-    tasks = [arguments.only] if arguments.only else TASKS
-    header = ["data", "settings", "method", "validation", "test", "correct"]
-    print_table("Accuracy", header, [row for task in tasks for row in rows_for(task, cache)])
+    run_parts(__doc__, accuracy, markov, glycan_classes, lectins, motifs, shuffled)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,6 +12,14 @@ from jaxtree.kernels.inputs import check_finite
 from jaxtree.kernels.product import Gram, inner_products
 
 PerTree = Float[np.ndarray, " trees"]
+
+
+class Cosines(NamedTuple):
+    """A normalised Gram matrix, and the logs of the norms of its rows' and its columns' trees."""
+
+    values: Gram
+    rows: PerTree
+    columns: PerTree
 
 
 def geometric_sums(

@@ -1,8 +1,5 @@
 """The kernels as users call them."""
 
-import inspect
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,49 +8,18 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.kernels.convolution.fragments import Fragments
-from jaxtree.kernels.convolution.matching import all_children, any_children, gapped_children
-from jaxtree.kernels.convolution.subtrees import subtree_features
 from jaxtree.kernels.features import Features
 from jaxtree.kernels.inputs import (
     Decay,
     check_finite,
     checked_decay,
-    checked_positive,
     gram_sides,
     joined,
 )
-from jaxtree.kernels.subpaths.strings import Paths
-from jaxtree.kernels.subpaths.suffix_tree import SuffixTree
+from jaxtree.kernels.registry import parts_of
 from jaxtree.kernels.subpaths.vectors import VectorFeatures
 from jaxtree.kernels.traced import GramFunction
 from jaxtree.trees.forest import Forest
-
-Parts = Features | VectorFeatures | Fragments
-
-
-def _subpaths(
-    trees: Forest, max_length: int | None = None, mismatches: int = 0, vectors: str | None = None
-) -> Features | VectorFeatures:
-    paths = Paths(max_length, mismatches)
-    if vectors is None:
-        return SuffixTree.of(trees, paths).features
-    return VectorFeatures(trees, vectors, paths)
-
-
-def _partial_trees(trees: Forest, gap_decay: float = 1, terminal_factor: float = 1) -> Fragments:
-    gap = checked_positive("gap_decay", gap_decay)
-    terminal = checked_positive("terminal_factor", terminal_factor)
-    return Fragments(trees, partial(gapped_children, gap=gap, terminal=terminal))
-
-
-KERNELS: dict[str, Callable[..., Parts]] = {
-    "subpath": _subpaths,
-    "subtree": subtree_features,
-    "subset_tree": lambda trees, leaves=False: Fragments(trees, all_children, leaves),
-    "ordered_tree": lambda trees: Fragments(trees, any_children),
-    "partial_tree": _partial_trees,
-}
 
 
 def subpath(
@@ -64,6 +30,7 @@ def subpath(
     normalize: bool = False,
     max_length: int | None = None,
     mismatches: int = 0,
+    presence: bool = False,
     vectors: str | None = None,
 ) -> Float[Array, "x y"]:
     """The subpath kernel (Kimura et al. 2011) between each tree of `x` and each of `y`, or of `x`.
@@ -78,6 +45,7 @@ def subpath(
         max_length: The most nodes in a path.
         mismatches: Every path also counts with up to so many of its labels replaced by a wildcard,
             which weighs as any node does. Without `max_length`, such paths have up to 8 nodes.
+        presence: Whether a path counts once in a tree, however often it occurs there.
         vectors: A node column, `[nodes, d]`. The bottom nodes of two paths are then compared by
             the inner product of their vectors, and the nodes above them by label. NaN counts as 0.
 
@@ -95,7 +63,38 @@ def subpath(
         normalize=normalize,
         max_length=max_length,
         mismatches=mismatches,
+        presence=presence,
         vectors=vectors,
+    )
+
+
+def sibling_path(
+    x: Forest,
+    y: Forest | None = None,
+    *,
+    decay: Decay = 1.0,
+    normalize: bool = False,
+    max_length: int | None = None,
+    presence: bool = False,
+) -> Float[Array, "x y"]:
+    """The subpath kernel of the left-child right-sibling trees: it sees order, at the same cost.
+
+    A path steps from a node to its first child or to its next sibling, and is known by its labels.
+
+    Args:
+        x, y, decay, normalize, max_length, presence: As in `subpath`.
+
+    Returns:
+        The Gram matrix.
+    """
+    return gram(
+        x,
+        y,
+        kernel="sibling_path",
+        decay=decay,
+        normalize=normalize,
+        max_length=max_length,
+        presence=presence,
     )
 
 
@@ -202,7 +201,7 @@ def gram(
     normalize: bool = False,
     **options: Any,
 ) -> Float[Array, "x y"]:
-    """Any of the five kernels by name.
+    """Any of the kernels by name.
 
     Args:
         x, y, decay, normalize: As in `subpath`.
@@ -213,7 +212,7 @@ def gram(
         The Gram matrix.
     """
     trees, rows, columns = gram_sides(x, y, options.get("vectors"))
-    parts = _parts(kernel, trees, options)
+    parts = parts_of(kernel, trees, options)
     if isinstance(decay, jax.core.Tracer) and isinstance(parts, Features):
         return GramFunction.of(parts, normalize, rows, columns)(decay)
     return jax.device_put(parts.gram(checked_decay(decay), normalize, rows, columns))
@@ -233,13 +232,13 @@ def gram_function(
 
     Args:
         x, y, normalize, options: As in `gram`.
-        kernel: "subpath", without vectors, or "subtree".
+        kernel: "subpath" without vectors, "sibling_path" or "subtree".
 
     Returns:
         The function.
     """
     trees, rows, columns = gram_sides(x, y, options.get("vectors"))
-    parts = _parts(kernel, trees, options)
+    parts = parts_of(kernel, trees, options)
     if not isinstance(parts, Features):
         raise JaxtreeError("this kernel cannot take a traced decay; subtree and plain subpath can")
     return jax.device_put(GramFunction.of(parts, normalize, rows, columns))
@@ -249,7 +248,9 @@ def diagonal(
     x: Forest, *, kernel: str = "subpath", decay: float = 1.0, **options: Any
 ) -> Float[Array, " x"]:
     """The kernel between each tree and itself. The arguments are those of `gram`."""
-    return _from_logs(2 * _parts(kernel, joined(x, None), options).log_norms(checked_decay(decay)))
+    return _from_logs(
+        2 * parts_of(kernel, joined(x, None), options).log_norms(checked_decay(decay))
+    )
 
 
 def paired(
@@ -265,7 +266,7 @@ def paired(
     trees, decay = joined(x, y, options.get("vectors")), checked_decay(decay)
     if len(trees) != 2 * len(x):
         raise JaxtreeError(f"x has {len(x):,} trees but y has {len(trees) - len(x):,}")
-    parts, rows, columns = _parts(kernel, trees, options), slice(len(x)), slice(len(x), None)
+    parts, rows, columns = parts_of(kernel, trees, options), slice(len(x)), slice(len(x), None)
     if isinstance(parts, VectorFeatures):
         values = parts.paired(decay, normalize)
         check_finite(values)
@@ -275,14 +276,6 @@ def paired(
         log_norms = parts.log_norms(decay)
         logs -= np.where(np.isfinite(logs), log_norms[rows] + log_norms[columns], 0)
     return _from_logs(logs)
-
-
-def _parts(kernel: str, trees: Forest, options: dict[str, Any]) -> Parts:
-    if kernel not in KERNELS:
-        raise JaxtreeError(f"there is no kernel {kernel!r}; choose from {', '.join(KERNELS)}")
-    if foreign := options.keys() - inspect.signature(KERNELS[kernel]).parameters:
-        raise JaxtreeError(f"the {kernel} kernel has no option {min(foreign)!r}")
-    return KERNELS[kernel](trees, **options)
 
 
 def _from_logs(logs: Float[np.ndarray, " trees"]) -> Float[Array, " trees"]:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.kernels.features import log_weights, rescaled
+from jaxtree.kernels.features import Cosines, PerTree, log_weights, rescaled
 from jaxtree.kernels.inputs import (
     check_finite,
     check_gram_size,
@@ -50,12 +50,15 @@ class SubpathIndex:
         normalize: bool = False,
         max_length: int | None = None,
         mismatches: int = 0,
+        presence: bool = False,
     ) -> None:
-        self._trees, self._paths = as_forest(trees), Paths(max_length, mismatches)
+        self._trees, self._paths = as_forest(trees), Paths(max_length, mismatches, presence)
         self._decay, self._normalize = checked_decay(decay), normalize
         self._labels = trees.labels_present()
         self._codes = {label: code for code, label in enumerate(self._labels, WILDCARD + 1)}
-        self._tree = SuffixTree(self._paths.strings(trees, self._encoded(trees)), len(trees))
+        self._tree = SuffixTree(
+            self._paths.strings(trees, self._encoded(trees)), len(trees), presence
+        )
 
     def __len__(self) -> int:
         return len(self._trees)
@@ -87,10 +90,16 @@ class SubpathIndex:
         if trees is None:
             gram = known.gram(self._decay, self._normalize, everyone, everyone)
         elif self._normalize:
-            gram = inner_products(self._vectors(trees, normalize=True), self._unit_vectors)
+            gram = self.cosines(trees).values
         else:
             gram = known.raw_gram(self._decay, self._counts(trees), known.counts, symmetric=False)
         return jax.device_put(gram)
+
+    def cosines(self, trees: Forest) -> Cosines:
+        """The normalised kernel to the indexed trees, with the norms that it was divided by."""
+        log_norms = self._log_norms(trees)
+        vectors = rescaled(self._counts(trees), -log_norms, self._log_weights / 2)
+        return Cosines(inner_products(vectors, self._unit_vectors), log_norms, self._own_log_norms)
 
     def nearest(self, trees: Forest, k: int = 1) -> Neighbours:
         """The `k` indexed trees with the highest normalised kernel to each of `trees`."""
@@ -131,6 +140,10 @@ class SubpathIndex:
     def _unit_vectors(self) -> csr_array:
         return self._tree.features.vectors(self._decay, normalize=True)
 
+    @cached_property
+    def _own_log_norms(self) -> PerTree:
+        return self._tree.features.log_norms(self._decay)
+
     def _encoded(self, trees: Forest) -> Int[np.ndarray, " nodes"]:
         """Labels as the suffix array numbers them. One that it lacks ends any match, as 0 does."""
         present, position = np.unique(trees.labels, return_inverse=True)
@@ -140,10 +153,11 @@ class SubpathIndex:
     def _vectors(self, trees: Forest | None, normalize: bool) -> csr_array:
         if trees is None:
             return self._tree.features.vectors(self._decay, normalize)
-        counts, log_norms = self._counts(as_forest(trees)), np.zeros(len(trees))
-        if normalize:
-            log_norms = SuffixTree.of(trees, self._paths).features.log_norms(self._decay)
-        return rescaled(counts, -log_norms, self._log_weights / 2)
+        log_norms = self._log_norms(as_forest(trees)) if normalize else np.zeros(len(trees))
+        return rescaled(self._counts(as_forest(trees)), -log_norms, self._log_weights / 2)
+
+    def _log_norms(self, trees: Forest) -> PerTree:
+        return SuffixTree.of(trees, self._paths).features.log_norms(self._decay)
 
     def _counts(self, trees: Forest) -> csr_array:
         tree, decay = self._tree, self._decay
@@ -157,5 +171,10 @@ class SubpathIndex:
         last = feature[found]
         matched = log_weights(decay, tree.shortest[last], length[found], length.max(initial=0))
         shares = np.exp(matched - self._log_weights[last])
-        where = strings.tree[found].astype(np.int32), last.astype(np.int32)
-        return counts + csr_array((shares, where), shape=counts.shape)
+        owners = strings.tree[found]
+        if tree.presence:  # Of a tree's matches in one feature, the longest covers the others.
+            order = np.argsort(-shares)
+            kept = order[np.unique((owners << 32 | last)[order], return_index=True)[1]]
+            shares, owners, last = shares[kept], owners[kept], last[kept]
+        ends = csr_array((shares, (owners.astype(np.int32), last.astype(np.int32))), counts.shape)
+        return counts.maximum(ends) if tree.presence else counts + ends

@@ -6,7 +6,8 @@ except ImportError as error:
     raise ImportError("the estimators need scikit-learn: pip install 'jaxtree[sklearn]'") from error
 
 from jaxtree.sklearn.kernel_classifier import KernelClassifier
+from jaxtree.sklearn.kernel_regressor import KernelRegressor
 from jaxtree.sklearn.markov_classifier import MarkovClassifier
 from jaxtree.sklearn.vectorizer import SubpathVectorizer
 
-__all__ = ["KernelClassifier", "MarkovClassifier", "SubpathVectorizer"]
+__all__ = ["KernelClassifier", "KernelRegressor", "MarkovClassifier", "SubpathVectorizer"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, column_or_1d
@@ -44,18 +44,31 @@ class TreeEstimator(BaseEstimator):
         return trees
 
 
-def checked_examples(
-    trees: Forest, y: ArrayLike, sample_weight: ArrayLike | None
-) -> tuple[Forest, Shaped[np.ndarray, " trees"], Float[np.ndarray, " trees"]]:
-    """The trees, classes and weights to train on. A tree of weight 0 is as good as absent."""
+def checked_classes(y: ArrayLike) -> Shaped[np.ndarray, " trees"]:
     classes = column_or_1d(y, warn=True)
-    if len(classes) != len(trees):
-        raise JaxtreeError(f"X has {len(trees):,} trees but y has {len(classes):,} classes")
     check_classification_targets(classes)
+    return classes
+
+
+def checked_examples(
+    trees: Forest, y: np.ndarray, sample_weight: ArrayLike | None
+) -> tuple[Forest, Shaped[np.ndarray, "trees *outputs"], Float[np.ndarray, " trees"]]:
+    """The trees, targets and weights to train on. A tree of weight 0 is as good as absent."""
+    if len(y) != len(trees):
+        raise JaxtreeError(f"X has {len(trees):,} trees but y has {len(y):,} values")
     weights = np.ones(len(trees)) if sample_weight is None else np.asarray(sample_weight, float)
     if weights.shape != trees.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise JaxtreeError(f"sample_weight must be {len(trees):,} finite numbers, none negative")
-    kept = weights > 0
-    if len(np.unique(classes[kept])) < 2:
+    if not (kept := weights > 0).any():
+        raise JaxtreeError("X has no trees to learn from")
+    return (trees, y, weights) if kept.all() else (trees[kept], y[kept], weights[kept])
+
+
+def numbered(
+    classes: np.ndarray,
+) -> tuple[Shaped[np.ndarray, " classes"], Int[np.ndarray, " trees"]]:
+    """The classes, sorted, and the position of each tree's."""
+    names, codes = np.unique(classes, return_inverse=True)
+    if len(names) < 2:
         raise JaxtreeError("y must hold at least two different classes")
-    return trees[kept], classes[kept], weights[kept]
+    return names, codes

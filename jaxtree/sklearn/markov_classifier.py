@@ -13,7 +13,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.em import fit_em
 from jaxtree.models.markov import PSTMM
 from jaxtree.models.model import Model
-from jaxtree.sklearn.base import TreeEstimator, Trees, checked_examples
+from jaxtree.sklearn.base import TreeEstimator, Trees, checked_classes, checked_examples, numbered
 
 PerClass = Float[np.ndarray, "trees classes"]
 
@@ -61,8 +61,10 @@ class MarkovClassifier(ClassifierMixin, TreeEstimator):
     def fit(self, X: Trees, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         if not (isinstance(self.model, type) and issubclass(self.model, Model)):
             raise JaxtreeError(f"model must be a class such as jaxtree.PSTMM, not {self.model!r}")
-        trees, classes, weights = checked_examples(self._forest(X), y, sample_weight)
-        names, members = np.unique(classes, return_inverse=True)
+        trees, classes, weights = checked_examples(
+            self._forest(X), checked_classes(y), sample_weight
+        )
+        names, members = numbered(classes)
         given = {name: getattr(self, name) for name in ["prior", "restarts", "max_iter", "tol"]}
         options = {name: value for name, value in given.items() if value is not None}
         if self.model.has_states():

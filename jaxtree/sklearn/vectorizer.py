@@ -10,12 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxtree.kernels import SubpathIndex
 from jaxtree.sklearn.base import TreeEstimator, Trees
+from jaxtree.sklearn.encoding import Encoding
 
 
 class SubpathVectorizer(TransformerMixin, TreeEstimator):
     """Sparse rows whose inner products with the training rows are the subpath kernel.
 
-    A linear model on them needs no Gram matrix. The options are those of `kernels.subpath`.
+    A linear model on them needs no Gram matrix.
+
+    Args:
+        decay, normalize, max_length, mismatches, presence: As in `kernels.subpath`.
+        edge_labels, ends: As in `KernelClassifier`.
+        format: How to read `X` if it holds strings.
 
     Attributes:
         index_: The `SubpathIndex` of the training trees.
@@ -25,6 +31,10 @@ class SubpathVectorizer(TransformerMixin, TreeEstimator):
     ['a', 'b', 'a > b', 'c > b', 'c']
     """
 
+    # What a vectorizer pickled by 0.2.0 lacks.
+    presence, ends, _encoding = False, False, Encoding()
+    edge_labels: str | bool = False
+
     def __init__(
         self,
         *,
@@ -32,22 +42,32 @@ class SubpathVectorizer(TransformerMixin, TreeEstimator):
         normalize: bool = True,
         max_length: int | None = None,
         mismatches: int = 0,
+        presence: bool = False,
+        edge_labels: str | bool = True,
+        ends: bool = False,
         format: str | None = None,
     ) -> None:
         self.decay = decay
         self.normalize = normalize
         self.max_length = max_length
         self.mismatches = mismatches
+        self.presence = presence
+        self.edge_labels = edge_labels
+        self.ends = ends
         self.format = format
 
     def fit(self, X: Trees, y: Any = None) -> Self:
+        trees = self._forest(X)
+        encoding = Encoding.of(trees, self.edge_labels, self.ends)
         self.index_ = SubpathIndex(
-            self._forest(X),
+            encoding(trees),
             decay=self.decay,
             normalize=self.normalize,
             max_length=self.max_length,
             mismatches=self.mismatches,
+            presence=self.presence,
         )
+        self._encoding = encoding
         return self
 
     def fit_transform(self, X: Trees, y: Any = None) -> csr_array:
@@ -55,7 +75,7 @@ class SubpathVectorizer(TransformerMixin, TreeEstimator):
 
     def transform(self, X: Trees) -> csr_array:
         check_is_fitted(self)
-        return self.index_.features(self._forest(X))
+        return self.index_.features(self._encoding(self._forest(X)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Shaped[np.ndarray, " features"]:
         """Each column's subpath, from the top down."""

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 
 import jaxtree as jt
-from jaxtree.sklearn import KernelClassifier, MarkovClassifier, SubpathVectorizer, kernel_classifier
+from jaxtree.sklearn import KernelClassifier, MarkovClassifier, SubpathVectorizer, kernel_estimator
 from tests.kernels.reference import enumerated, forest, random_trees, sexpr
 
 # The class is the label under "m". Every tree has all three such labels.
@@ -74,19 +74,20 @@ def test_grid_search_finds_the_setting_that_sees_the_pattern():
     ids=str,
 )
 def test_equals_an_svc_on_the_enumerated_kernel(options, monkeypatch):
-    monkeypatch.setattr(kernel_classifier, "PREDICTION_ENTRIES", 100)
+    monkeypatch.setattr(kernel_estimator, "GRAM_ENTRIES", 100)
     old, new = random_trees(1, 30, labels="abc"), random_trees(2, 7, labels="abcd")
     classes, kernel = CLASSES[:30], partial(enumerated, decay=0.4, normalize=True, **options)
     expected = SVC(kernel="precomputed", C=3).fit(kernel(xs=old), classes)
     fitted = KernelClassifier(decay=0.4, C=3, **options).fit(forest(old), classes)
     values = expected.decision_function(kernel(xs=new, ys=old))
     assert_allclose(fitted.decision_function(forest(new)), values, atol=2e-3)
+    assert_array_equal(fitted.predict(forest(old)), expected.predict(kernel(xs=old)))
 
 
 @pytest.mark.parametrize("names", ["xy", "xyz"])
 def test_top_subpaths_are_the_coefficients_of_a_linear_svc(names):
     chosen = np.isin(CLASSES, [*names])
-    fitted = KernelClassifier(C=10).fit(FOREST[chosen], CLASSES[chosen])
+    fitted = KernelClassifier("subpath", decay=0.5, C=10).fit(FOREST[chosen], CLASSES[chosen])
     vectorizer = SubpathVectorizer().fit(fitted.support_trees_)
     linear = SVC(kernel="linear", C=10).fit(vectorizer.transform(FOREST[chosen]), CLASSES[chosen])
     # With two classes, scikit-learn turns the sign round.
@@ -136,8 +137,8 @@ def test_hidden_states_tell_classes_apart_by_sibling_order():
 def test_a_weight_counts_as_copies():
     trees, weights = forest(random_trees(5, 36, labels="abc")), np.arange(36) // 3 % 3
     copies = np.repeat(np.arange(36), weights)
-    weighted = KernelClassifier().fit(trees, CLASSES == "x", weights)
-    repeated = KernelClassifier().fit(trees[copies], CLASSES[copies] == "x")
+    weighted = KernelClassifier("subpath", decay=0.5, C=1).fit(trees, CLASSES == "x", weights)
+    repeated = clone(weighted).fit(trees[copies], CLASSES[copies] == "x")
     assert_allclose(weighted.decision_function(trees), repeated.decision_function(trees), atol=5e-3)
 
 
@@ -175,7 +176,7 @@ def test_bad_input_is_named(call, message):
 
 def test_a_fit_that_fails_leaves_the_last_one():
     classifier = KernelClassifier(C=10).fit(FOREST, CLASSES)
-    with pytest.raises(ValueError, match="'C' parameter"):
+    with pytest.raises(ValueError, match="C must be"):
         classifier.set_params(C=-1, kernel="subtree").fit(FOREST, CLASSES)
     assert classifier.score(FOREST, CLASSES) == 1
 

@@ -117,9 +117,19 @@ FEATURES = {
 }
 
 
+def binary(siblings):
+    """The left-child right-sibling form: a list of one tree, or of none."""
+    return [(label, binary(children) + binary(siblings[1:])) for label, children in siblings[:1]]
+
+
 def enumerated(kernel, xs, ys=None, decay=1.0, normalize=False, **options):
+    presence = options.pop("presence", False)
+
     def counted(tree):
-        return Counter(f for node in nodes(tree) for f in FEATURES[kernel](node, **options))
+        listed = FEATURES.get(kernel, subpaths)
+        tree = binary([tree])[0] if kernel == "sibling_path" else tree
+        features = [f for node in nodes(tree) for f in listed(node, **options)]
+        return Counter(set(features) if presence else features)
 
     def value(x, y):
         return sum(count * y[feature] * decay ** feature[1] for feature, count in x.items())

@@ -13,7 +13,13 @@ from tests.kernels.reference import enumerated, forest, random_trees, sexpr
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"max_length": 3}, {"mismatches": 1}, {"mismatches": 2, "max_length": 3}],
+    [
+        {},
+        {"max_length": 3},
+        {"presence": True},
+        {"mismatches": 1},
+        {"mismatches": 2, "max_length": 3},
+    ],
     ids=str,
 )
 @settings(max_examples=20)

@@ -20,6 +20,8 @@ VARIANTS = [
     ("subpath", {"mismatches": 1}),
     ("subpath", {"mismatches": 2, "max_length": 4}),
     ("subset_tree", {"leaves": True}),
+    ("subpath", {"presence": True, "mismatches": 1}),
+    ("sibling_path", {}),
 ]
 variants = pytest.mark.parametrize(("kernel", "options"), VARIANTS, ids=str)
 kernels = pytest.mark.parametrize("kernel", FEATURES)

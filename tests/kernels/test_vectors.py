@@ -92,7 +92,7 @@ def test_no_trees_and_no_vectors():
         (["x", "y"], {}, "must hold numbers"),
         (np.ones((2, 2, 2)), {}, r"must be \[nodes, d\]"),
         ([1, np.inf], {}, "tree 0 has an infinite number"),
-        ([1, 2], {"mismatches": 1}, "vectors or mismatches"),
+        ([1, 2], {"mismatches": 1}, "neither mismatches nor presence"),
         ([1, 2], {"y": with_vectors(sexpr("(a)"), [[1, 2]])}, "of 1 numbers, but y of 2"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,7 @@ class Fragments:
     trees: Forest
     recursion: Recursion
     leaves: bool = False
+    _log_norms: dict[float, PerTree] = field(default_factory=dict)
 
     @property
     def whole_productions(self) -> bool:
@@ -107,8 +108,10 @@ class Fragments:
         return gram
 
     def log_norms(self, decay: float) -> PerTree:
-        everyone = slice(0, len(self.trees))
-        return self.log_products(decay, everyone, everyone) / 2
+        if decay not in self._log_norms:
+            everyone = slice(0, len(self.trees))
+            self._log_norms[decay] = self.log_products(decay, everyone, everyone) / 2
+        return self._log_norms[decay]
 
     def log_products(self, decay: float, rows: slice, columns: slice) -> PerTree:
         """The log of the kernel between each tree of `rows` and its counterpart in `columns`."""

@@ -1,6 +1,6 @@
 """The node-to-root strings of trees, whose prefixes are the subpaths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import comb
 from typing import NamedTuple
@@ -52,10 +52,11 @@ class Strings(NamedTuple):
 
 @dataclass(frozen=True)
 class Paths:
-    """Which subpaths count."""
+    """Which subpaths count, and whether only their presence in a tree does."""
 
     max_length: int | None = None
     mismatches: int = 0
+    presence: bool = False
 
     def __post_init__(self) -> None:
         check_count("mismatches", self.mismatches, least=0)
@@ -109,6 +110,14 @@ class Paths:
                 )
             patterns += combinations(range(1, span + 1), count)
         return patterns
+
+
+def left_child_right_sibling(trees: Forest) -> Forest:
+    """Hang each later child from its left sibling. The nodes stay in preorder."""
+    order, parents = np.argsort(trees.parents, kind="stable"), trees.parents.copy()
+    is_later = (np.diff(parents[order]) == 0) & (parents[order[1:]] >= 0)
+    parents[order[1:][is_later]] = order[:-1][is_later]
+    return replace(trees, parents=parents)
 
 
 def compact_labels(labels: PerNode) -> PerNode:

@@ -18,8 +18,8 @@ MAX_COUNTS = 2**28
 class SuffixTree:
     """The LCP intervals of some trees, numbered in preorder. Each one is a feature."""
 
-    def __init__(self, strings: Strings, num_trees: int) -> None:
-        self.strings, self.num_trees = strings, num_trees
+    def __init__(self, strings: Strings, num_trees: int, presence: bool) -> None:
+        self.strings, self.num_trees, self.presence = strings, num_trees, presence
         short = bool(strings.limits.max(initial=0) <= suffix_array.SHORT)
         with jax.ensure_compile_time_eval():
             self.array, intervals = suffix_array.build(*strings.padded(), short=short)
@@ -36,7 +36,7 @@ class SuffixTree:
 
     @classmethod
     def of(cls, trees: Forest, paths: Paths) -> "SuffixTree":
-        return cls(paths.strings(trees, compact_labels(trees.labels)), len(trees))
+        return cls(paths.strings(trees, compact_labels(trees.labels)), len(trees), paths.presence)
 
     @cached_property
     def features(self) -> Features:
@@ -65,7 +65,8 @@ class SuffixTree:
             keep = self.shortest[feature] >= tree % kinds
             tree, feature, counts = tree[keep] // kinds, feature[keep], counts[keep]
         where = tree.astype(np.int32), feature.astype(np.int32)
-        return csr_array((counts.astype(float), where), shape=(num_trees, len(self.end)))
+        matrix = csr_array((counts.astype(float), where), shape=(num_trees, len(self.end)))
+        return matrix.sign() if self.presence else matrix
 
     def runs(self, keys: PerNode) -> tuple[PerNode, PerNode, PerNode]:
         """The runs of sorted keys, `group << 32 | locus`, in one group and below one feature.

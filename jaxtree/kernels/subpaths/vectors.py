@@ -38,8 +38,10 @@ class VectorFeatures:
     """An entry for each feature of each tree, in order of feature and then of tree."""
 
     def __init__(self, trees: Forest, column: str, paths: Paths) -> None:
-        if paths.mismatches:
-            raise JaxtreeError("the subpath kernel takes vectors or mismatches, not both")
+        if paths.mismatches or paths.presence:
+            raise JaxtreeError(
+                "the subpath kernel takes neither mismatches nor presence with vectors"
+            )
         vectors = node_vectors(trees, column)
         nodes = np.flatnonzero(vectors.any(axis=1))
         tree, parents = trees.tree_index[nodes], trees.parents[nodes]
