@@ -19,6 +19,8 @@ from .formats.reading import read as read
 from .formats.reading import read_pieces as read_pieces
 from .formats.writing import to_strings as to_strings
 from .formats.writing import write as write
+from .mining.motifs import Motif as Motif
+from .mining.motifs import find_motifs as find_motifs
 from .mining.patterns import Pattern as Pattern
 from .mining.patterns import find_patterns as find_patterns
 from .models.markov import OTMM as OTMM

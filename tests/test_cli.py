@@ -246,7 +246,7 @@ def test_classify(run, trees):
     from jaxtree.sklearn import KernelClassifier
 
     table = run(f"classify g.csv g.csv {TABLE} --class-column weight -C 3 --decay 0.9")
-    classifier = KernelClassifier(C=3, decay=0.9).fit(trees, trees.columns["weight"])
+    classifier = KernelClassifier("subpath", C=3, decay=0.9).fit(trees, trees.columns["weight"])
     assert table["predicted"] == classifier.predict(trees).tolist()
     table = run(f"classify g.csv {TABLE} --method markov --states 3 --folds 2 --accuracy")
     assert (table["class"], table["trees"]) == (["N", "O", "(all)"], ["40", "40", "80"])

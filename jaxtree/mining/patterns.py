@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +12,12 @@ from scipy.special import kl_div
 from jaxtree.errors import JaxtreeError, check_count, check_fraction
 from jaxtree.formats.writing import to_strings
 from jaxtree.mining.background import LabelPairs
-from jaxtree.mining.shapes import placements, shapes
+from jaxtree.mining.shapes import number_rows, placements, shapes
 from jaxtree.models.model import model_of
 from jaxtree.models.query import Trees
 from jaxtree.packing.batch import unpacked
 from jaxtree.results import Fitted
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.topology import number_pairs
 
 _LEAST_COUNT = 3
 _LEAST_AGREEMENT = 0.25
@@ -104,7 +102,7 @@ def find_patterns(
         is_new = (taken[np.searchsorted(taken, pairs)] != pairs).all(0)
         if _enrichment(len(np.unique(found.nodes[is_new, 0])), found.expected) < found.threshold:
             continue
-        assignment = _group(states[labelled])
+        assignment = number_rows(states[labelled])
         usual = np.flatnonzero(assignment == np.bincount(assignment).argmax())
         if len(usual) < _LEAST_AGREEMENT * len(assignment):
             continue
@@ -131,7 +129,7 @@ def _candidates(trees: Forest, significance: float) -> Iterator[_Candidate]:
     for shape, placed in zip(shapes(), placements(shapes(), trees), strict=True):
         is_labelled = shape.labels >= 0
         placed = placed[(trees.labels[placed[:, is_labelled]] >= 0).all(1)]
-        fragment = _group(background.codes[placed[:, is_labelled]])
+        fragment = number_rows(background.codes[placed[:, is_labelled]])
         # Occurrences under one node overlap, and so are not independent evidence.
         counts = np.bincount(np.unique(fragment << 32 | placed[:, 0]) >> 32)
         if not (common := np.flatnonzero(counts >= _LEAST_COUNT)).size:
@@ -151,8 +149,3 @@ def _candidates(trees: Forest, significance: float) -> Iterator[_Candidate]:
 
 def _enrichment(count: np.ndarray | int, expected: np.ndarray | float) -> np.ndarray:
     return np.where(count > expected, kl_div(count, expected), 0)
-
-
-def _group(rows: Int[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
-    """Number the distinct rows."""
-    return reduce(number_pairs, rows.T, np.zeros(len(rows), np.int64))
