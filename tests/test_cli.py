@@ -17,7 +17,7 @@ import pytest
 
 import jaxtree as jt
 from jaxtree.cli import fit, inputs, program
-from jaxtree.formats import reading, sources
+from jaxtree.formats import sources
 from jaxtree.formats.registry import FORMATS
 
 ROOT = Path(__file__).parent.parent
@@ -132,7 +132,7 @@ def test_a_model_with_linkages_reads_its_glycans_with_them(run):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_SIZE", 1000)
-    monkeypatch.setattr(reading, "PIECE_NODES", 100)
+    monkeypatch.setattr(inputs, "PIECE_NODES", 100)
 
 
 def test_scores_in_pieces_are_those_of_the_whole(run, small_pieces):
@@ -140,7 +140,7 @@ def test_scores_in_pieces_are_those_of_the_whole(run, small_pieces):
     lines[::3] = ["Gal(b1-4"] * 27
     lines[1] = lines[-1] = "Hep(a1-3)Kdo"
     Path("holes.iupac").write_text("\n".join(lines))
-    assert len(list(reading.read_pieces("holes.iupac", on_error="skip"))) > 2
+    assert len(list(jt.read_pieces("holes.iupac", nodes=100, on_error="skip"))) > 2
     whole = jt.read("holes.iupac", on_error="skip")
     table = run("score g.model holes.iupac --on-error skip")
     assert table["id"] == [str(line) for line in range(80) if line % 3]
@@ -209,7 +209,7 @@ def test_a_table_with_a_row_for_each_node(run, refused):
     model = jt.load("g.model").model
     np.testing.assert_array_equal(numbers(table["log_prob"]), model.log_prob(expected))
     table = run(f"decode g.model nodes.csv {options}")
-    assert table["label"] == expected.names.tolist()
+    assert (table["cell"], table["label"]) == ([*"12312"], expected.names.tolist())
     Path("nodes.csv").write_text("id,parent\n1,\n2,7\n")
     assert "nodes.csv, line 3: the parent '7'" in refused("info nodes.csv -f nodes")
 
@@ -321,6 +321,19 @@ def test_convert(run, trees):
     assert jt.parse(run.out, "bracket") == trees
     run("glycans O")
     assert jt.parse(run.out, "iupac") == jt.datasets.glycans("O")
+
+
+@pytest.mark.parametrize("output", ["tre", "tree", "tree --to sexpr", "trees", "contree", "psd"])
+def test_an_ending_tells_the_format_both_ways(run, trees, output):
+    run(f"convert g.iupac -o t.{output}")
+    run(f"convert t.{output.split()[0]}")
+    assert jt.parse(run.out) == trees
+
+
+def test_an_ending_that_promises_nothing_gets_tsv(run):
+    run("score g.model g.iupac -o scores.out")
+    run("score g.model g.iupac")
+    assert Path("scores.out").read_text() == run.out
 
 
 def test_no_cell_runs_as_a_formula(run):
@@ -457,6 +470,7 @@ def test_an_output_inside_an_input_folder(run, refused, tmp_path, monkeypatch):
         "kernel g.iupac -o x.npy.gz",
         "convert g.iupac -o x.json",
         "convert g.iupac --to newick -o x.iupac",
+        "convert g.iupac --to newick -o x.nex",
         "glycans -o x.nwk",
     ],
 )

@@ -62,6 +62,8 @@ def _check_ending(output: Path | None, format: str) -> None:
 
     if output:
         endings = [*TABLES, *registry.named(format).endings]
+        if format == "sexpr":
+            endings.append(".tree")  # which treebanks share with phylogenies
         Destination(f"trees in {format}", endings, text=True).check_ending(output)
 
 

@@ -16,6 +16,7 @@ from jaxtree.cli.output import warn
 from jaxtree.errors import JaxtreeError
 
 SKIPS_SHOWN = 20
+PIECE_NODES = 500_000
 FORMATS = (
     "sexpr, bracket, newick, nexus, xml, html, conllu, treeminer, svmlight, inex, python, iupac, "
     "kcf, glycoct, wurcs or nodes"
@@ -85,9 +86,8 @@ class Source:
 
     def pieces(self, path: str) -> Iterator["jt.Forest"]:
         """The trees that `read` gives, a part at a time. No part is empty."""
-        from jaxtree.formats.reading import read_pieces
-
-        return filter(len, self._chosen(read_pieces(path, **self._options()), path, False))
+        pieces = jt.read_pieces(path, nodes=PIECE_NODES, **self._options())
+        return filter(len, self._chosen(pieces, path, allow_empty=False))
 
     def files_in(self, folder: Path, *new: Path) -> list[Path]:
         """The files that are read from a folder, and that would be if it held the `new` ones."""
