@@ -9,18 +9,12 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sources
-from jaxtree.formats.buffers import Buffer
+from jaxtree.formats.cells import BLANKS, typed
 from jaxtree.formats.parts import Part, Piece
+from jaxtree.formats.records import excerpt
 from jaxtree.formats.spans import Coded
 from jaxtree.formats.tables import Table, find
 from jaxtree.trees.forest import forest_of_rows
-
-# As R, pandas, databases and spreadsheets write a missing number.
-_BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
-_TRUTHS = {"true": "1", "false": "0"}
-_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # which would lose digits as a number
-_WHOLE = re.compile(r"[+-]?[0-9]+")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 class Reader:
@@ -70,8 +64,16 @@ class Reader:
             for batch in batches
             for row, cause in batch.causes.items()
         }
-        columns = {n: c if n in roles.values() else _typed(c) for n, c in cells.items()}
+        columns = {n: c if n in roles.values() else typed(c) for n, c in cells.items()}
         columns[roles["parent"]] = _parents(cells[roles["parent"]], set(cells[roles["id"]]))
+        if len(cells) > 2:  # A lone cell is a footnote rather than a tree.
+            is_lone = sum(column != "" for column in cells.values()) == 1
+            parents = set(columns[roles["parent"]])
+            for row in np.flatnonzero(is_lone).tolist():
+                if (name := cells[roles["id"]][row]) not in parents:
+                    causes.setdefault(
+                        row, f"the row holds only {excerpt(name)}, and no row's parent is that"
+                    )
         forest = forest_of_rows(columns, roles, lambda row: table.place(lines[row]), causes)
         # A cell that is the same throughout each tree, such as a class, is the tree's too.
         roots = forest.input_index[forest.offsets[:-1]]
@@ -94,24 +96,8 @@ def _parents(cells: np.ndarray, ids: set[str]) -> np.ndarray:
 
     def meant(cell: str) -> str:
         return (
-            cell if cell in ids else "" if cell.lower() in _BLANKS else re.sub(r"[.,]0$", "", cell)
+            cell if cell in ids else "" if cell.lower() in BLANKS else re.sub(r"[.,]0$", "", cell)
         )
 
     codes, names = Coded.of(cells.tolist())
     return Coded(codes, list(map(meant, names))).column()
-
-
-def _typed(cells: np.ndarray) -> np.ndarray:
-    """Numbers if every cell is a number, a truth value or blank, and otherwise text."""
-    codes, names = Coded.of(cells.tolist())
-    words = ["" if (word := name.lower()) in _BLANKS else _TRUTHS.get(word, word) for name in names]
-    with_commas = [word for word in words if "," in word]
-    # One such as 0,5 shows that the commas are decimal, where 1,500 alone might be either.
-    if not all(map(_THOUSANDS.fullmatch, with_commas)) and "." not in "".join(words):
-        words = [word.replace(",", ".") for word in words]
-    numbers, others = Buffer.of(words).records.numbers()
-    if len(others) or any(map(_CODE.fullmatch, words)):
-        return Coded(codes, [name or None for name in names]).column()
-    if all(name.lower() in _TRUTHS for name in names):
-        return numbers.astype(bool)[codes]
-    return numbers.astype(np.int64 if all(map(_WHOLE.fullmatch, words)) else float)[codes]

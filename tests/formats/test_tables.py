@@ -137,12 +137,41 @@ def test_a_file_of_nodes_gives_what_its_data_frame_does(tmp_path, name, options)
     assert {name: cells.tolist() for name, cells in trees.columns.items()} == {"well": ["01", "02"]}
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,200.5", "\u22123"], [1200.5, -3.0]),
+        (["1.200,5", "0,5"], [1200.5, 0.5]),
+        (["1\xa0200,5", "1,500"], [1200.5, 1.5]),
+        (["1.500", "2"], [1.5, 2.0]),
+        (["1,500,000", "2"], [1_500_000, 2]),
+        (["1,500", "2"], ["1,500", "2"]),
+        (["1.5", "0,5"], ["1.5", "0,5"]),
+        (["about 1", "NA"], ["about 1", "NA"]),
+        (["9007199254740993", ""], ["9007199254740993", None]),
+    ],
+)
+def test_numbers_are_read_unless_they_are_in_doubt(tmp_path, cells, expected):
+    (tmp_path / "t.tsv").write_text("id\tparent\tx\n1\t\t{}\n2\t1\t{}\n".format(*cells), "utf-8")
+    assert repr(jt.read(tmp_path / "t.tsv", "nodes").node_columns["x"].tolist()) == repr(expected)
+
+
 def test_a_bad_row_of_nodes_costs_its_tree(tmp_path):
-    rows = ["id,parent,x", "1.1,NA,NA", "1.10,1.1,2", "b,,1", "c,z,1", "d,c,1", "e,,1", "f,e,1,1"]
+    rows = [
+        "id,parent,x",
+        "1.1,NA,NA",
+        "1.10,1.1,2",
+        "b,,1",
+        "c,z,1",
+        "d,c,1",
+        "e,,1",
+        "f,e,1,1",
+        "A note",
+    ]
     (path := tmp_path / "t.csv").write_text("\n".join(rows))
     with pytest.raises(jt.JaxtreeError, match=r"t\.csv, line 5: the parent 'z' is no row's id"):
         jt.read(path, parent="parent")
     trees = jt.read(path, "nodes", on_error="skip")
     assert (trees.ids.tolist(), trees.parents.tolist()) == (["1.1", "b"], [-1, 0, -1])
     np.testing.assert_array_equal(trees.node_columns["x"], [np.nan, 2, 1])
-    assert [place[-6:] for place, _ in trees.skipped] == ["line 5", "line 8"]
+    assert [place[-6:] for place, _ in trees.skipped] == ["line 5", "line 8", "line 9"]
