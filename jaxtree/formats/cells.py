@@ -12,7 +12,8 @@ BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "#di
 """A missing number, as R, pandas, databases and spreadsheets write it."""
 
 _SPELLINGS = dict.fromkeys(BLANKS, "") | {"true": "1", "false": "0"}
-_CODE = re.compile(r"^(?:0[0-9]+|[0-9]{16,})$", re.MULTILINE)  # would lose digits as a number
+# As a number, such a code would lose digits.
+_CODE = re.compile(r"^(?:0[0-9]+|[+-]?[0-9]{16,})$", re.MULTILINE)
 _FRACTION = re.compile(r"[^0-9+\-\n]")
 
 
@@ -21,22 +22,24 @@ def typed(cells: np.ndarray) -> np.ndarray:
     codes, names = Coded.of(cells.tolist())
     words = [_SPELLINGS.get(word, word) for word in map(str.lower, names)]
     text = unicodedata.normalize("NFKC", "\n".join(words)).replace("\u2212", "-")
-    readings = {_plain(text, point) for point in (".," if "," in text else ".")} - {None}
+    readings = [_numbers(text, point, len(names)) for point in (".," if "," in text else ".")]
+    found = [numbers for numbers in readings if numbers is not None]
     # 1,500 has two readings, unless another cell, such as 0,5, rules one out.
-    if len(readings) == 1 and not _CODE.search(plain := readings.pop() or ""):
-        numbers, others = Buffer.of(plain.split("\n")).records.numbers()
-        if len(numbers) == len(names) and not len(others):
-            if {name.lower() for name in names} <= {"true", "false"}:
-                return numbers.astype(bool)[codes]
-            is_whole = all(words) and not _FRACTION.search(plain)
-            return numbers.astype(np.int64 if is_whole else float)[codes]
+    if len(found) == 1:
+        is_truth = all(name.lower() in ("true", "false") for name in names)
+        return (found[0].astype(bool) if is_truth else found[0])[codes]
     return Coded(codes, [name or None for name in names]).column()
 
 
-def _plain(text: str, point: str) -> str | None:
-    """Lines of numbers as Python writes them, if this can be their decimal point."""
+def _numbers(text: str, point: str, count: int) -> np.ndarray | None:
+    """The number on each line, if they are all numbers with this decimal point."""
     marks = " " + ",.".replace(point, "")
     if any(mark in text for mark in marks):
         grouped = rf"^[+-]?[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+(?![0-9])"
         text = re.sub(grouped, lambda found: re.sub(f"[{marks}]", "", found[0]), text, flags=re.M)
-    return None if any(mark in text for mark in marks) else text.replace(point, ".")
+    words = text.replace(point, ".").split("\n")
+    if len(words) != count or any(mark in text for mark in marks) or _CODE.search(text):
+        return None
+    numbers, others = Buffer.of(words).records.numbers()
+    is_whole = all(words) and not _FRACTION.search(text)
+    return None if len(others) else numbers.astype(np.int64 if is_whole else float)

@@ -17,7 +17,7 @@ class _SmallFile(NamedTuple):
     path: Path
     name: str
     texts: list[Any]
-    lines: list[int]
+    places: list[str]
 
 
 def pieces(
@@ -58,13 +58,9 @@ def named(found: Iterator[Piece], name: str, file: Path) -> Iterator[Piece]:
 
 
 def _together(reader: Any, files: list[_SmallFile]) -> Piece:
-    places = [
-        f"{file.path}, line {line}" if line else str(file.path)
-        for file in files
-        for line in file.lines
-    ]
+    places = [place for file in files for place in file.places]
     piece = reader.together([text for file in files for text in file.texts], places)
-    holders = np.repeat(np.arange(len(files)), [len(file.lines) for file in files])
+    holders = np.repeat(np.arange(len(files)), [len(file.places) for file in files])
     sizes = np.bincount(holders[np.append(piece.records, list(piece.skipped)).astype(np.intp)])
     holders = holders[piece.records]
     positions = piece.positions() - (np.cumsum(sizes) - sizes)[holders]

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.markup import Builder
-from jaxtree.formats.records import Format, Tree
+from jaxtree.formats.records import DocumentFormat, Tree
 
 MAX_DEPTH = 10_000
 """The most elements that may be open at once. The algorithm's time grows with the square of it."""
@@ -66,4 +66,4 @@ def _root(document: str | bytes) -> Any:
     return root
 
 
-FORMAT = Format(parse, None, endings=(".html", ".htm"))
+FORMAT = DocumentFormat(parse, endings=(".html", ".htm"))

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import conllu, dicts, markup, nesting, newick, python
-from jaxtree.formats.buffers import attempt
-from jaxtree.formats.parts import Collector, Part, Piece
+from jaxtree.formats.parsing import one_by_one
+from jaxtree.formats.parts import Collector
 from jaxtree.formats.records import INPUT_INDEX, Tree, excerpt, preorder
-from jaxtree.trees.forest import Forest, Skipped
+from jaxtree.trees.forest import Forest
 
 _TEXT = "this is text: use parse(), or write a lone node as (label,)"
 
@@ -55,14 +55,12 @@ def from_objects(objects: Any, *, on_error: str = "raise", **options: Any) -> Fo
             raise JaxtreeError(f"a {type(item).__name__} has no option {min(unknown)!r}")
         return convert(item, **options)
 
-    good, causes = attempt(trees, objects if is_many else [objects])
-    part = Part.of(good)
+    piece = one_by_one(trees, objects if is_many else [objects], {}, "object {}".format)
+    part = piece.part
     if "form" in part.node_columns and "head" in part.node_columns:
         columns = {name: cells.tolist() for name, cells in part.node_columns.items()}
         conllu.check_labelled(part.labels.names, options.get("column", "upos"), columns)
-    kept = np.delete(np.arange(len(good) + len(causes)), list(causes))
-    skipped = {index: Skipped(f"object {index}", cause) for index, cause in causes.items()}
-    collector.add(Piece(part, kept[part.records], skipped))
+    collector.add(piece)
     return collector.forest()
 
 

@@ -1,7 +1,8 @@
 """The trees of a part of the input, as arrays, and joining such parts into a `Forest`."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -98,10 +99,18 @@ class Collector:
         if on_error not in ("raise", "skip"):
             raise JaxtreeError(f"on_error is 'raise' or 'skip', not {on_error!r}")
         self._skipping = on_error == "skip"
-        self._parts: list[Part] = []
+        self._records_seen = self._nodes_given = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        # A bytearray grows in place, so the forest is never held twice.
+        self._parents, self._labels = bytearray(), bytearray()
+        self._codes: defaultdict[str | None, int] = defaultdict(count().__next__)
+        self._written: list[tuple[int, np.ndarray]] = []
+        self._columns: list[tuple[Mapping[str, np.ndarray], int]] = []
+        self._node_columns: list[tuple[Mapping[str, np.ndarray], int]] = []
         self._ids: list[str] = []
         self._skipped: list[Skipped] = []
-        self._records_seen = self._nodes_given = 0
         self.num_nodes = 0
 
     def add(self, piece: Piece) -> None:
@@ -115,38 +124,40 @@ class Collector:
             self._ids += map(str, positions)
         else:
             self._ids += [name or str(i) for name, i in zip(piece.part.ids, positions, strict=True)]
-        self._parts.append(piece.part._replace(ids=None, records=piece.records))
+        part, start = piece.part, self.num_nodes
         self._records_seen += piece.size
-        self.num_nodes += len(piece.part.parents)
+        self.num_nodes += len(part.parents)
+        if self.num_nodes >= 2**31:
+            raise JaxtreeError(f"a forest holds fewer than {2**31:,} nodes; use read_pieces")
+        parents = part.parents.astype(np.int32)
+        parents += (parents >= 0) * np.int32(start)
+        codes = np.fromiter(map(self._codes.__getitem__, part.labels.names), np.int32)
+        self._parents += parents.data
+        self._labels += codes.take(part.labels.codes).data
+        self._columns.append((part.columns, len(positions)))
+        self._node_columns.append((part.node_columns, len(parents)))
+        if part.input_index is not None:
+            self._written.append((start, part.input_index))
 
     def forest(self) -> Forest:
         """Hand over everything that was added since the last call."""
-        if self.num_nodes >= 2**31:
-            raise JaxtreeError(f"a forest holds fewer than {2**31:,} nodes; use read_pieces")
-        parts, self._parts = self._parts, []
-        sizes = [len(part.parents) for part in parts]
-        counts = [np.size(part.records) for part in parts]  # type: ignore[arg-type]
-        columns = joined([part.columns for part in parts], counts, nan=False)
-        node_columns = joined([part.node_columns for part in parts], sizes, nan=True)
-        present = set().union(*(part.labels.names for part in parts))
-        present.discard(None)
-        vocabulary = Vocabulary(sorted(present))
-        parents, labels = np.empty((2, self.num_nodes), np.int32)
-        written = []
-        end = self.num_nodes
-        while parts:  # Each is let go as soon as it is copied.
-            part = parts.pop()
-            nodes = slice(start := end - len(part.parents), end)
-            np.add(part.parents, start, out=parents[nodes], casting="same_kind")
-            parents[nodes][part.parents < 0] = -1
-            labels[nodes] = vocabulary.codes(part.labels.names).take(part.labels.codes)
-            if part.input_index is not None:
-                written.append((nodes, part.input_index))
-            end = start
+        vocabulary = Vocabulary(sorted(name for name in self._codes if name is not None))
+        codes, labels = vocabulary.codes(self._codes), np.frombuffer(self._labels, np.int32)
+        for start in range(0, len(labels), 2**16):
+            labels[start : start + 2**16] = codes.take(labels[start : start + 2**16])
         input_index = np.arange(self._nodes_given, self._nodes_given + self.num_nodes)
-        for nodes, index in written:
-            input_index[nodes] = index + nodes.start + self._nodes_given
-        ids, skipped = np.array(self._ids, object), tuple(self._skipped)
+        for start, index in self._written:
+            input_index[start : start + len(index)] = index + start + self._nodes_given
+        forest = Forest(
+            np.frombuffer(self._parents, np.int32),
+            labels,
+            vocabulary,
+            input_index,
+            np.array(self._ids, object),
+            joined(self._columns, nan=False),
+            joined(self._node_columns, nan=True),
+            tuple(self._skipped),
+        )
         self._nodes_given += self.num_nodes
-        self._ids, self._skipped, self.num_nodes = [], [], 0
-        return Forest(parents, labels, vocabulary, input_index, ids, columns, node_columns, skipped)
+        self._begin()
+        return forest

@@ -4,7 +4,7 @@ import ast
 import warnings
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import WARNING_FILTERS, Format, Tree, preorder
+from jaxtree.formats.records import WARNING_FILTERS, DocumentFormat, Tree, preorder
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -52,4 +52,4 @@ def _tree(root: ast.AST, name: str | None) -> Tree:
     return Tree(parents, [type(node).__name__ for node in nodes], name, {}, {"line": lines})
 
 
-FORMAT = Format(parse, None, endings=(".py",))
+FORMAT = DocumentFormat(parse, endings=(".py",))

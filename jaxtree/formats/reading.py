@@ -10,6 +10,7 @@ from jaxtree.files import Location
 from jaxtree.formats import folders, node_rows, registry, sources
 from jaxtree.formats.parts import Collector, Piece
 from jaxtree.formats.reader import Reader
+from jaxtree.formats.records import DocumentFormat
 from jaxtree.trees.forest import Forest
 
 PIECE_NODES = 2_000_000
@@ -127,10 +128,11 @@ def files_to_read(
 
 
 def _of_format(files: list[Path], format: str, column: str | int | None) -> list[Path]:
-    if format.lower() == registry.NODES or column is not None or not registry.is_document(format):
+    notation = None if format.lower() == registry.NODES else registry.named(format)
+    if column is not None or not isinstance(notation, DocumentFormat):
         return files
     # Documents stand among other files, as the modules of a project do.
-    return [file for file in files if sources.ending(file) in registry.named(format).endings]
+    return [file for file in files if sources.ending(file) in notation.endings]
 
 
 def _pieces(

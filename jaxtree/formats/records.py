@@ -1,12 +1,11 @@
-"""Records, their limits, and the notations that are parsed one record at a time."""
+"""The limits on a record, and trees that another library has parsed."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.forest import Forest
 
 MAX_RECORD_LENGTH = 64_000_000
 """The most characters in one record."""
@@ -35,25 +34,6 @@ class Tree(NamedTuple):
 
 
 Node = TypeVar("Node")
-Records = Iterator[tuple[int, str]]
-"""The number of the line that each record starts on, and its text."""
-
-
-def lines(text: str) -> Records:
-    """One record for each line that is not blank."""
-    # splitlines() would also cut at characters that a label may hold, such as U+2028.
-    for number, line in enumerate(text.split("\n"), 1):
-        if line and not line.isspace():
-            yield number, line
-
-
-def numbered(pieces: Sequence[str]) -> Records:
-    """Records from consecutive pieces of one text, leaving out the blank ones."""
-    number = 1
-    for piece in pieces:
-        if record := piece.lstrip():
-            yield number + piece.count("\n", 0, len(piece) - len(record)), record
-        number += piece.count("\n")
 
 
 def preorder(
@@ -77,23 +57,18 @@ def preorder(
 
 
 @dataclass(frozen=True)
-class Format:
-    """A notation that is parsed one record at a time.
+class DocumentFormat:
+    """A notation in which a whole file is one record.
 
     Attributes:
-        parse: The trees of one record. Its keyword-only parameters are the format's options.
-        split: Cuts a file into records. None if the whole file is one, given to `parse` as bytes
-            because the format declares its own encoding.
-        write: One string for each tree.
+        parse: The trees of a string, or of a file's bytes, since such a notation declares its own
+            encoding. Its keyword-only parameters are the format's options.
         endings: The file endings that name this format.
-        finish: A last step on many records at once: from a `Part` and the options to a `Part`.
     """
 
     parse: Callable[..., list[Tree]]
-    split: Callable[[str], Records] | None = lines
-    write: Callable[[Forest], list[str]] | None = None
-    endings: tuple[str, ...] = ()
-    finish: Callable[..., Any] | None = None
+    endings: tuple[str, ...]
+    write = None
 
 
 def too_large(limit: str = f"{MAX_RECORD_LENGTH:,} characters") -> str:

@@ -19,9 +19,9 @@ from jaxtree.formats import (
 )
 from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
-from jaxtree.formats.records import Format
+from jaxtree.formats.records import DocumentFormat
 
-FORMATS: dict[str, Format | BufferFormat] = {
+FORMATS: dict[str, DocumentFormat | BufferFormat] = {
     "sexpr": sexpr.FORMAT,
     "bracket": bracket.FORMAT,
     "newick": newick.FORMAT,
@@ -53,18 +53,13 @@ OTHER_ENDINGS = (
 )
 
 
-def named(name: str) -> Format | BufferFormat:
+def named(name: str) -> DocumentFormat | BufferFormat:
     """The format with this name, in any letter case."""
     if not isinstance(name, str) or name.lower() not in FORMATS:
         raise JaxtreeError(
             f"unknown format {name!r}: choose from {', '.join(FORMATS)} or, for a file, {NODES}"
         )
     return FORMATS[name.lower()]
-
-
-def is_document(name: str) -> bool:
-    """Whether, in this format, a whole file is one record."""
-    return isinstance(format := named(name), Format) and format.split is None
 
 
 def name_of_files(files: list[Path], source: Path, encoding: str | None) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Bool, Float, Int, UInt8
 
+from jaxtree.trees.columns import number_cells
+
 Bytes = UInt8[np.ndarray, " bytes"]
 NEVER = 0xFF
 """A byte that UTF-8 never uses."""
@@ -29,8 +31,7 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, values: Sequence[str | None]) -> "Coded":
         """Number values that are Python objects already."""
-        codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
-        return cls(np.fromiter(map(codes.__getitem__, values), np.int32, len(values)), list(codes))
+        return cls(*number_cells(values))
 
     def used(self) -> "Coded":
         """The same values, with None for each name that is not used."""

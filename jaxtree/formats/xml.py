@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.markup import Builder
-from jaxtree.formats.records import Format, Tree
+from jaxtree.formats.records import DocumentFormat, Tree
 
 
 def parse(
@@ -32,4 +32,4 @@ def parse(
     return builder.found()
 
 
-FORMAT = Format(parse, None, endings=(".xml", ".xhtml", ".svg", ".phyloxml"))
+FORMAT = DocumentFormat(parse, endings=(".xml", ".xhtml", ".svg", ".phyloxml"))

@@ -1,6 +1,8 @@
 """Columns of facts about trees or nodes, from lists, arrays and the columns of data frames."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -58,16 +60,22 @@ def as_names(column: np.ndarray) -> list[str | None]:
     ]
 
 
-def joined(tables: Sequence[Columns], lengths: Sequence[int], nan: bool) -> dict[str, np.ndarray]:
-    """Tables end to end, with None where one lacks a column or, with `nan`, NaN in numbers."""
+def number_cells(cells: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """The position of each cell among the distinct ones, and those in the order of first use."""
+    codes: defaultdict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)), list(codes)
+
+
+def joined(tables: Sequence[tuple[Columns, int]], nan: bool) -> dict[str, np.ndarray]:
+    """Tables, each with its length, end to end. A gap holds None or, with `nan`, NaN if numeric."""
 
     def filled(name: str, like: np.ndarray) -> Iterator[np.ndarray]:
         blank = np.nan if nan and like.dtype.kind in "biuf" else None
-        for table, length in zip(tables, lengths, strict=True):
+        for table, length in tables:
             if name in table:
                 yield table[name]
             elif length:  # Even an empty filler would turn integers to floats.
                 yield np.full((length, *like.shape[1:]), blank)
 
-    examples = {name: column for table in tables for name, column in table.items()}
+    examples = {name: column for table, _ in tables for name, column in table.items()}
     return {name: np.concatenate(list(filled(name, like))) for name, like in examples.items()}

@@ -293,8 +293,8 @@ def concatenate(forests: Iterable[Forest]) -> Forest:
         vocabulary=vocabulary,
         input_index=np.concatenate([part.input_index for part in parts]),
         ids=np.concatenate([part.ids for part in parts]),
-        columns=joined([part.columns for part in parts], [len(part) for part in parts], nan=False),
-        node_columns=joined([part.node_columns for part in parts], node_counts, nan=True),
+        columns=joined([(part.columns, len(part)) for part in parts], nan=False),
+        node_columns=joined([(part.node_columns, part.num_nodes) for part in parts], nan=True),
         skipped=tuple(record for part in parts for record in part.skipped),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.trees.columns import as_column, as_names
+from jaxtree.trees.columns import as_column, as_names, number_cells
 from jaxtree.trees.topology import highest_ancestors, number_pairs
 
 
@@ -136,10 +136,12 @@ def _numbered(column: np.ndarray, codes: dict[str | None, int]) -> Int[np.ndarra
     """The code of each cell's name. New names are added to `codes`, in the order of their rows."""
     if column.ndim != 1:
         raise JaxtreeError(f"a column of ids has one value a row, not the shape {column.shape}")
-    index: Any = slice(None)
-    if column.dtype.kind in "iuf":  # Only the distinct numbers become Python objects.
+    # Only the distinct cells are named.
+    if column.dtype.kind in "iuf":
         _, firsts, index = np.unique(column, return_index=True, return_inverse=True)
-        column, index = column[np.sort(firsts)], np.argsort(np.argsort(firsts))[index]
-    return np.array([codes.setdefault(name, len(codes)) for name in as_names(column)], np.intp)[
-        index
-    ]
+        distinct, index = column[np.sort(firsts)], np.argsort(np.argsort(firsts))[index]
+    else:
+        index, cells = number_cells(column.tolist())
+        distinct = np.fromiter(cells, object, len(cells))
+    found = [codes.setdefault(name, len(codes)) for name in as_names(distinct)]
+    return np.array(found, np.intp)[index]
