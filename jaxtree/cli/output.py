@@ -43,7 +43,7 @@ def write_table(columns: Mapping[str, Any], path: Path | None = None) -> None:
 
 def write_pieces(pieces: Iterable[Mapping[str, Any]], path: Path | None) -> None:
     """Write one table, each piece's rows as soon as they come."""
-    from jaxtree.formats import table_writing
+    from jaxtree.formats.tables import writing as table_writing
 
     if path is not None:
         table_writing.write_table(_under_one_header(pieces), path)
@@ -66,7 +66,7 @@ def _under_one_header(pieces: Iterable[Mapping[str, Any]]) -> Iterator[dict[str,
 
 def beside_input(trees: "jt.Forest", columns: dict[str, Any]) -> dict[str, Any]:
     """Each tree's id, then these columns, then those that came with the trees."""
-    from jaxtree.formats.table_writing import beside
+    from jaxtree.formats.tables.writing import beside
 
     return beside({"id": trees.ids, **columns}, trees.columns)
 

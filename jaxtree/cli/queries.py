@@ -98,7 +98,7 @@ def decode(
     """
     import numpy as np
 
-    from jaxtree.formats.table_writing import beside
+    from jaxtree.formats.tables.writing import beside
 
     if (tree_id or color) and not plot:
         raise click.UsageError("--tree and --color need --plot")

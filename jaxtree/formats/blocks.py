@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sources
-from jaxtree.formats.buffers import Buffer, BufferFormat
-from jaxtree.formats.cutting import NEWLINE, Cut
-from jaxtree.formats.records import MAX_RECORD_LENGTH, too_large
-from jaxtree.formats.spans import count_before
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
+from jaxtree.formats.parsing.cutting import NEWLINE, Cut
+from jaxtree.formats.parsing.records import MAX_RECORD_LENGTH, too_large
+from jaxtree.formats.parsing.spans import count_before
 
 
 def buffers(stretches: Iterable[str], format: BufferFormat) -> Iterator[Buffer]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import cutting
-from jaxtree.formats.buffers import Buffer, BufferFormat
-from jaxtree.formats.parts import Part
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Coded, Spans
+from jaxtree.formats.parsing import cutting
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Coded, Spans
 from jaxtree.trees.topology import highest_ancestors, to_preorder
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")

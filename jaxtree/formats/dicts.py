@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import Tree, preorder
+from jaxtree.formats.parsing.records import Tree, preorder
 from jaxtree.trees.columns import as_column, as_names
 
 

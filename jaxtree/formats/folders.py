@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sources
-from jaxtree.formats.parts import Piece
+from jaxtree.formats.parsing.parts import Piece
 
 
 class _SmallFile(NamedTuple):

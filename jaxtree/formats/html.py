@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.markup import Builder
-from jaxtree.formats.records import DocumentFormat, Tree
+from jaxtree.formats.parsing.records import DocumentFormat, Tree
 
 MAX_DEPTH = 10_000
 """The most elements that may be open at once. The algorithm's time grows with the square of it."""

@@ -5,9 +5,10 @@ import re
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import nesting, sexpr
-from jaxtree.formats.buffers import Buffer, BufferFormat, each, refuse_all_but_one
-from jaxtree.formats.parts import Part
+from jaxtree.formats import sexpr
+from jaxtree.formats.parsing import nesting
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat, each, refuse_all_but_one
+from jaxtree.formats.parsing.parts import Part
 from jaxtree.trees.topology import parents_from_depths
 
 _LEAF = re.compile(r"\(\s*\$\s*\)")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import Tree
+from jaxtree.formats.parsing.records import Tree
 
 
 class Builder:

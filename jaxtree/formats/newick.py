@@ -13,11 +13,12 @@ from math import isnan
 import numpy as np
 from jaxtyping import Float
 
-from jaxtree.formats import nesting, nexus, quotes
-from jaxtree.formats.buffers import Buffer, BufferFormat, attempt
-from jaxtree.formats.parts import Part
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Bytes, Coded, Spans
+from jaxtree.formats import nexus, quotes
+from jaxtree.formats.parsing import nesting
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat, attempt
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Bytes, Coded, Spans
 from jaxtree.trees.columns import as_column
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import by_depth, number_pairs, parents_from_depths

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import quotes
-from jaxtree.formats.buffers import Buffer
+from jaxtree.formats.parsing.buffers import Buffer
 
 _COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"  # PAUP* puts comments within comments
 _SKIPPED = rf"(?:\s++|{_COMMENT})*+"

@@ -4,7 +4,7 @@ import ast
 import warnings
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import WARNING_FILTERS, DocumentFormat, Tree, preorder
+from jaxtree.formats.parsing.records import WARNING_FILTERS, DocumentFormat, Tree, preorder
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import cutting
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Bytes, Spans, is_space, runs
+from jaxtree.formats.parsing import cutting
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Bytes, Spans, is_space, runs
 
 COMMENT, COMMENT_END = b"[]"
 QUOTED = r"""'(?:[^'\\]++|''|\\.)*+'|"(?:[^"\\]++|""|\\.)*+\""""

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import blocks, parsing, registry, sources, tables
-from jaxtree.formats.buffers import Buffer, refuse_all_but_one
-from jaxtree.formats.parts import Part, Piece
-from jaxtree.formats.records import DocumentFormat, Tree
-from jaxtree.formats.threads import in_order
+from jaxtree.formats import blocks, registry, sources, tables
+from jaxtree.formats.parsing import skipping
+from jaxtree.formats.parsing.buffers import Buffer, refuse_all_but_one
+from jaxtree.formats.parsing.parts import Part, Piece
+from jaxtree.formats.parsing.records import DocumentFormat, Tree
+from jaxtree.formats.parsing.threads import in_order
 
 Place = Callable[[int], str]
 """How a message refers to the record that starts on some line."""
@@ -157,16 +158,16 @@ class Reader:
                 refuse_all_but_one(part, len(records))
             return part
 
-        return parsing.at_once(parse, buffer, causes, lambda index: place(buffer.lines[index]))
+        return skipping.at_once(parse, buffer, causes, lambda index: place(buffer.lines[index]))
 
     def _documents(
         self, texts: Sequence[Any], places: list[str], causes: Mapping[int, str] = {}
     ) -> Piece:
         def parse(text: str | bytes) -> list[Tree]:
             # A large XML file is a collection of small trees.
-            if "element" not in self._options and (cause := parsing.past_limit(text)):
+            if "element" not in self._options and (cause := skipping.past_limit(text)):
                 raise JaxtreeError(cause)
             trees: Any = self.format.parse(text, **self._options)
             return trees
 
-        return parsing.one_by_one(parse, texts, causes, places.__getitem__)
+        return skipping.one_by_one(parse, texts, causes, places.__getitem__)

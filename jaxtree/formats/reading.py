@@ -7,10 +7,11 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
-from jaxtree.formats import folders, node_rows, registry, sources
-from jaxtree.formats.parts import Collector, Piece
+from jaxtree.formats import folders, registry, sources
+from jaxtree.formats.parsing.parts import Collector, Piece
+from jaxtree.formats.parsing.records import DocumentFormat
 from jaxtree.formats.reader import Reader
-from jaxtree.formats.records import DocumentFormat
+from jaxtree.formats.tables import node_rows
 from jaxtree.trees.forest import Forest
 
 PIECE_NODES = 2_000_000

@@ -17,9 +17,9 @@ from jaxtree.formats import (
     treeminer,
     xml,
 )
-from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
-from jaxtree.formats.records import DocumentFormat
+from jaxtree.formats.parsing.buffers import BufferFormat
+from jaxtree.formats.parsing.records import DocumentFormat
 
 FORMATS: dict[str, DocumentFormat | BufferFormat] = {
     "sexpr": sexpr.FORMAT,

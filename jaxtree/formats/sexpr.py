@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from jaxtree.formats import cutting, nesting
-from jaxtree.formats.buffers import Buffer, BufferFormat
-from jaxtree.formats.parts import Part
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Coded, Spans, is_space, runs
+from jaxtree.formats.parsing import cutting, nesting
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Coded, Spans, is_space, runs
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import parents_from_depths
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import atomic_write
-from jaxtree.formats.records import MAX_RECORD_LENGTH, too_large
+from jaxtree.formats.parsing.records import MAX_RECORD_LENGTH, too_large
 
 MAX_FILE_SIZE = 2**31
 """The most bytes in one file, after decompression."""

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import cutting, sexpr
-from jaxtree.formats.buffers import Buffer, BufferFormat, each, refuse_all_but_one
-from jaxtree.formats.parts import Part
-from jaxtree.formats.spans import Spans
+from jaxtree.formats import sexpr
+from jaxtree.formats.parsing import cutting
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat, each, refuse_all_but_one
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.spans import Spans
 
 _START = re.compile(r"\|BT(?::([^|]*))?\|")
 _COMMENT = re.compile(r"#(?:\s|(?!.*\|BT))")

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxtree.formats.buffers import Buffer, BufferFormat
-from jaxtree.formats.parts import Part
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Coded, is_space, runs
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Coded, is_space, runs
 from jaxtree.trees.topology import parents_from_depths, ranges
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.formats import registry, sources, tables
-from jaxtree.formats.table_writing import beside, write_table
+from jaxtree.formats.tables.writing import beside, write_table
 from jaxtree.trees.forest import Forest, as_forest
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.markup import Builder
-from jaxtree.formats.records import DocumentFormat, Tree
+from jaxtree.formats.parsing.records import DocumentFormat, Tree
 
 
 def parse(

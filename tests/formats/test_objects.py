@@ -52,7 +52,7 @@ def test_objects_that_are_not_trees_are_refused(item, cause):
 
 
 def test_a_list_that_contains_itself_is_refused(monkeypatch):
-    monkeypatch.setattr("jaxtree.formats.records.MAX_OBJECT_NODES", 1000)
+    monkeypatch.setattr("jaxtree.formats.parsing.records.MAX_OBJECT_NODES", 1000)
     loop = ["a"]
     loop.append(loop)
     with pytest.raises(jt.JaxtreeError, match="contains itself"):

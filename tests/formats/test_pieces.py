@@ -36,7 +36,7 @@ def test_small_blocks_give_the_same_forest(tmp_path, monkeypatch, format):
     whole = jt.read(path, **options)
     assert len(whole) > 5 and whole.skipped
     monkeypatch.setattr("jaxtree.formats.sources.BLOCK_SIZE", 23)
-    monkeypatch.setattr("jaxtree.formats.delimited.BATCH_SIZE", 20)
+    monkeypatch.setattr("jaxtree.formats.tables.delimited.BATCH_SIZE", 20)
     assert everything(jt.read(path, **options)) == everything(whole)
     pieces = list(jt.read_pieces(path, nodes=5, **options))
     assert len(pieces) > 1

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtree as jt
-from jaxtree.formats import formulas
+from jaxtree.formats.tables import formulas
 
 AWKWARD = ["+", "-", "'+", "''-", "'-1", "-1", "=1+1", " @x", "'a", "001", "NA", "#N/A", "1e5"]
 

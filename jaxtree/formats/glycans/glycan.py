@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.buffers import Buffer, each
 from jaxtree.formats.glycans.order import sorted_preorder
-from jaxtree.formats.parts import Part
-from jaxtree.formats.records import preorder
-from jaxtree.formats.spans import Coded
+from jaxtree.formats.parsing.buffers import Buffer, each
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.records import preorder
+from jaxtree.formats.parsing.spans import Coded
 from jaxtree.trees.topology import PerNode
 
 LINKAGE = "linkage"

@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycan
 from jaxtree.formats.glycans.glycoct_residues import Group, residue_name
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Spans
+from jaxtree.formats.parsing.buffers import BufferFormat
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Spans
 
 _START = re.compile(rb"^(?:ID:.*\n\s*)?RES\b", re.MULTILINE)
 _RESIDUE = re.compile(r"([0-9]+)([bs]):(\S+)")

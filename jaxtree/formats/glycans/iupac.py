@@ -12,8 +12,6 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import nesting
-from jaxtree.formats.buffers import BadRecords, Buffer, BufferFormat
 from jaxtree.formats.glycans import glycan, lookalikes
 from jaxtree.formats.glycans.iupac_words import (
     CONDENSED_BOND,
@@ -23,8 +21,10 @@ from jaxtree.formats.glycans.iupac_words import (
     Word,
     phrase,
 )
-from jaxtree.formats.parts import Part
-from jaxtree.formats.spans import Bytes, Coded, Spans
+from jaxtree.formats.parsing import nesting
+from jaxtree.formats.parsing.buffers import BadRecords, Buffer, BufferFormat
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.spans import Bytes, Coded, Spans
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import PerNode, by_depth, ranges
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.glycans import names
 from jaxtree.formats.glycans.names import AGLYCONE, ENCLOSED, NAME, STEM
-from jaxtree.formats.records import excerpt
+from jaxtree.formats.parsing.records import excerpt
 
 MAX_NAME_LENGTH = 200
 NO_SUGAR = "a bond has no sugar on one side"

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycan
 from jaxtree.formats.glycans.names import AGLYCONE, STEM, STEMS, standard
 from jaxtree.formats.glycans.residues import GROUPS
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Spans
+from jaxtree.formats.parsing.buffers import BufferFormat
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Spans
 
 _SUBSTITUENTS = [*GROUPS.values(), "Pyr", "Cho", "PC", "EtN", "EtnP", "PE"]
 _AGLYCONE = re.compile(rf"{AGLYCONE}|(?i:R)")

@@ -4,7 +4,7 @@ import re
 
 from jaxtree.formats.glycans.glycan import not_a_tree
 from jaxtree.formats.glycans.names import NAME, STEM
-from jaxtree.formats.records import excerpt
+from jaxtree.formats.parsing.records import excerpt
 
 _COUNTED = rf"\(?(?:d|[Dd]eoxy)?{STEM.pattern}(?:[N5]?[AG]c|[NA])?\)?|Sul[a-z]*|Pho[a-z]*|Ac|Me"
 _COUNT = r"(?:[:( ]?[0-9]{1,2}\)?)"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtree.formats.spans import Coded
+from jaxtree.formats.parsing.spans import Coded
 from jaxtree.trees.topology import PerNode, ranges
 
 

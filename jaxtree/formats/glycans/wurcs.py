@@ -5,9 +5,9 @@ from functools import lru_cache, partial
 from string import ascii_letters
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.buffers import BufferFormat
 from jaxtree.formats.glycans import glycan, residues
-from jaxtree.formats.records import excerpt
+from jaxtree.formats.parsing.buffers import BufferFormat
+from jaxtree.formats.parsing.records import excerpt
 
 _RECORD = re.compile(
     r"(?:(\S+)\s+)?WURCS=2\.0/([0-9]+,[0-9]+,[0-9]+)(\+?)/\[(\S+)\]/([0-9]+(?:-[0-9]+)*)/(\S*)"

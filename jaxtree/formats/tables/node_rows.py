@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sources
-from jaxtree.formats.cells import BLANKS, typed
-from jaxtree.formats.parts import Part, Piece
-from jaxtree.formats.records import excerpt
-from jaxtree.formats.spans import Coded
-from jaxtree.formats.tables import Table, find
+from jaxtree.formats.parsing.parts import Part, Piece
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.parsing.spans import Coded
+from jaxtree.formats.tables.cells import BLANKS, typed
+from jaxtree.formats.tables.table import Table, find
 from jaxtree.trees.forest import forest_of_rows
 
 

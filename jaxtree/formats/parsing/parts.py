@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import INPUT_INDEX, Tree
-from jaxtree.formats.spans import Coded
+from jaxtree.formats.parsing.records import INPUT_INDEX, Tree
+from jaxtree.formats.parsing.spans import Coded
 from jaxtree.trees.columns import as_column, joined
 from jaxtree.trees.forest import Forest, Skipped
 from jaxtree.trees.topology import to_preorder

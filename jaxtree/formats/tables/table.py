@@ -11,9 +11,10 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import delimited, formulas, sources, workbooks
-from jaxtree.formats.delimited import Rows
-from jaxtree.formats.records import excerpt
+from jaxtree.formats import sources
+from jaxtree.formats.parsing.records import excerpt
+from jaxtree.formats.tables import delimited, formulas, workbooks
+from jaxtree.formats.tables.delimited import Rows
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")

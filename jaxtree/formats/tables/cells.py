@@ -5,8 +5,8 @@ import unicodedata
 
 import numpy as np
 
-from jaxtree.formats.buffers import Buffer
-from jaxtree.formats.spans import Coded
+from jaxtree.formats.parsing.buffers import Buffer
+from jaxtree.formats.parsing.spans import Coded
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "#div/0!", "#value!"})
 """A missing number, as R, pandas, databases and spreadsheets write it."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.buffers import BadRecords, Buffer, attempt
-from jaxtree.formats.parts import Part, Piece
-from jaxtree.formats.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Tree, too_large
+from jaxtree.formats.parsing.buffers import BadRecords, Buffer, attempt
+from jaxtree.formats.parsing.parts import Part, Piece
+from jaxtree.formats.parsing.records import MAX_BRACKETS, MAX_RECORD_LENGTH, Tree, too_large
 from jaxtree.trees.forest import Skipped
 
 Place = Callable[[int], str]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxtree.formats.spans import Bytes, Spans, count_before, runs
+from jaxtree.formats.parsing.spans import Bytes, Spans, count_before, runs
 
 Cut = Callable[[bytes, bool], Spans]
 """Takes text that ends in a line break, and whether it is the last of its file.

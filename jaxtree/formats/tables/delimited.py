@@ -11,7 +11,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats.records import MAX_RECORD_LENGTH
+from jaxtree.formats.parsing.records import MAX_RECORD_LENGTH
 
 BATCH_SIZE = 2**22
 """The characters in a batch of rows."""

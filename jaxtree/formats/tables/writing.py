@@ -8,8 +8,9 @@ from typing import Any
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location, atomic_write
-from jaxtree.formats import formulas, registry, sources, workbooks
-from jaxtree.formats.tables import SEPARATORS
+from jaxtree.formats import registry, sources
+from jaxtree.formats.tables import formulas, workbooks
+from jaxtree.formats.tables.table import SEPARATORS
 
 Columns = Mapping[str, Iterable[Any]]
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import cutting
-from jaxtree.formats.buffers import Buffer
-from jaxtree.formats.spans import NEVER, Bytes
+from jaxtree.formats.parsing import cutting
+from jaxtree.formats.parsing.buffers import Buffer
+from jaxtree.formats.parsing.spans import NEVER, Bytes
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import depths
 

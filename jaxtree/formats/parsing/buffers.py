@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import cutting
-from jaxtree.formats.parts import Part
-from jaxtree.formats.spans import Bytes, Spans
+from jaxtree.formats.parsing import cutting
+from jaxtree.formats.parsing.parts import Part
+from jaxtree.formats.parsing.spans import Bytes, Spans
 from jaxtree.trees.forest import Forest
 
 Result = TypeVar("Result")

@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats import sources
-from jaxtree.formats.delimited import Rows
-from jaxtree.formats.records import WARNING_FILTERS, excerpt
+from jaxtree.formats.parsing.records import WARNING_FILTERS, excerpt
+from jaxtree.formats.tables.delimited import Rows
 
 ENDINGS = (".xlsx", ".xlsm")
 MAX_ROWS, MAX_COLUMNS, MAX_CELL_LENGTH = 2**20, 2**14, 2**15 - 1

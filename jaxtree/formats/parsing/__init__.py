@@ -1,0 +1,1 @@
+"""What the notations share: buffers of records, tokens, and the arrays that they become."""
