@@ -55,6 +55,7 @@ def test_without_trees_or_labels():
         ({"id": [1, 2], "parent": [-1, -1], "t": [5, 5]}, r"row 1 \(tree '5'\).* already row 0"),
         ({"id": [1, 2], "parent": [-1, 1], "t": [5, 6]}, r"row 1 \(tree '6'\): the parent"),
         ({"id": [1, 2], "parent": [-1]}, "'parent' has 1 values, but 2"),
+        ({"id": [1, [2]], "parent": [-1, 1]}, "not a list"),
         ({"id": [1], "mother": [-1]}, "no column 'parent', only id, mother"),
     ],
 )

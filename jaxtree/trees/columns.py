@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from numbers import Real
 from typing import Any
@@ -30,10 +31,11 @@ def as_column(name: str, values: Any, length: int | None = None) -> np.ndarray:
     if kinds and all(issubclass(kind, Real | np.bool_) for kind in kinds):
         return np.array(cells, float if None in cells else None)
     if kinds and all(kind in (list, tuple) or hasattr(kind, "__array__") for kind in kinds):
-        blank = np.full(np.shape(next(cell for cell in cells if cell is not None)), np.nan)
-        rows = [blank if cell is None else np.asarray(cell) for cell in cells]
-        if all(row.shape == blank.shape and row.dtype.kind in "biuf" for row in rows):
-            return np.array(rows)
+        with suppress(ValueError):  # Lists of unequal lengths stay objects.
+            blank = np.full(np.shape(next(cell for cell in cells if cell is not None)), np.nan)
+            rows = np.array([blank if cell is None else cell for cell in cells])
+            if rows.dtype.kind in "biuf":
+                return rows
     return np.fromiter(cells, object, len(cells))
 
 

@@ -1,6 +1,6 @@
 """Tables with a row for each node: from ids and parents' ids to positions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,8 +134,9 @@ def link(
 
 def _numbered(column: np.ndarray, codes: dict[str | None, int]) -> Int[np.ndarray, " rows"]:
     """The code of each cell's name. New names are added to `codes`, in the order of their rows."""
-    if column.ndim != 1:
-        raise JaxtreeError(f"a column of ids has one value a row, not the shape {column.shape}")
+    kinds = set(map(type, column)) if column.dtype == object else ()
+    if column.ndim != 1 or not all(issubclass(kind, Hashable) for kind in kinds):
+        raise JaxtreeError("an id is text or a number, not a list or a dict")
     # Only the distinct cells are named.
     if column.dtype.kind in "iuf":
         _, firsts, index = np.unique(column, return_index=True, return_inverse=True)

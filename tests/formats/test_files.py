@@ -151,8 +151,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_reading_does_not_import_jax():
-    code = "import sys, jaxtree; jaxtree.datasets.glycans('O'); sys.exit('jax' in sys.modules)"
+def test_reading_imports_neither_jax_nor_pandas():
+    code = "import sys, jaxtree as jt; jt.datasets.glycans('O'); jt.parse('(a:1)2x;', 'newick'); "
+    code += "sys.exit('jax' in sys.modules or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
