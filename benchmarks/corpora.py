@@ -43,9 +43,7 @@ def random_model(cls, num_states, vocabulary, seed=0):
 
 def without_sharing(batch):
     """A batch on which scores and counts compute every node, as posteriors and draws must."""
-    blocks = batch.unshared.blocks
-    by_label = blocks._replace(code=batch.labels[blocks.code] + 1)
-    return replace(batch, shared=batch.unshared._replace(blocks=by_label))
+    return replace(batch, shared=batch.unshared.recoded(batch.labels + 1))
 
 
 def branched(trees):

@@ -64,7 +64,7 @@ def test_an_accelerators_wide_blocks_give_the_same_counts(monkeypatch):
 def test_equal_subtrees_are_computed_once():
     copies = random_forest([50])[np.zeros(100, int)]
     batch = jt.pack(copies)
-    assert np.count_nonzero(batch.shared.blocks.code) <= 50
+    assert np.count_nonzero(batch.shared.code) <= 50
 
 
 def test_a_hash_collision_changes_nothing(monkeypatch):
@@ -87,15 +87,44 @@ def test_similar_batches_share_shapes():
 def test_like_gives_the_same_shapes_or_an_error():
     model, like = random_model(jt.PSTMM), jt.pack(MIXED[:300], list("abc"))
     batch = jt.pack(MIXED[300:320], like=like)
-    assert jax.tree.map(np.shape, batch).__dict__ == jax.tree.map(np.shape, like).__dict__
+    assert jax.tree.structure(batch) == jax.tree.structure(like)
+    assert [*map(np.shape, jax.tree.leaves(batch))] == [*map(np.shape, jax.tree.leaves(like))]
     assert_allclose(
         model.log_prob(batch)[batch.tree_mask], model.log_prob(MIXED[300:320]), rtol=2e-6
     )
     assert batch.unpack() == MIXED[300:320]
     with pytest.raises(jt.JaxtreeError, match="do not fit"):
         jt.pack(MIXED, like=like)
-    with pytest.raises(jt.JaxtreeError, match="too deep"):
-        jt.pack(path("a" * 3000), like=like)
+
+
+def test_every_forest_within_a_capacity_fits():
+    model, size, traces = random_model(jt.PSTMM), 7000, []
+    score = jax.jit(lambda batch: traces.append(1) or model.log_prob(batch))
+    labels = np.random.default_rng(0).choice(list("abc"), size)
+    like = jt.pack(MIXED[:0], list("abc"), max_nodes=size)
+    for trees in [path(labels), star(labels), random_forest([1] * size), MIXED[:400], MIXED[-4:]]:
+        batch = jt.pack(trees, like=like)
+        assert_allclose(score(batch)[batch.tree_mask], plain_log_prob(model, trees), rtol=1e-5)
+    score(jt.pack(MIXED[:1], list("abc"), max_nodes=size))
+    assert len(traces) == 1
+    with pytest.raises(jt.JaxtreeError, match="do not fit"):
+        jt.pack(MIXED[:3], max_nodes=size, max_trees=2)
+
+
+@pytest.mark.usefixtures("float64")
+def test_long_sibling_groups_side_by_side():
+    """The downward pass resumes each from checkpoints, which must not overwrite each other."""
+    rng = np.random.default_rng(0)
+    sizes = [*rng.integers(2, 90, 300), 17, 18, 19, 33, 34, 35, 400]
+    trees = jt.concatenate(star(rng.choice(list("abc"), size)) for size in sizes)
+    model = random_model(jt.PSTMM, 3)
+    change = np.exp(1e-6 * rng.normal(size=(3, 3, 3)))
+    up, down = (
+        plain_log_prob(model.replace(sibling=np.array(model.sibling) * c), trees).sum()
+        for c in (change, 1 / change)
+    )
+    counts = model.expected_counts(trees).sibling
+    assert_allclose((counts * np.log(change)).sum(), (up - down) / 2, rtol=1e-6)
 
 
 def test_minibatches_take_a_traced_index():

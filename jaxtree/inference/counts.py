@@ -4,148 +4,171 @@ A derivative by a log table is a posterior probability. Each tree's weight enter
 divided among the states on the way down. A shared sibling group adds up what its uses send it.
 """
 
-from typing import NamedTuple
+import math
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxtree.inference.block import Block, Slots
 from jaxtree.inference.logspace import reciprocal, shares
 from jaxtree.inference.potentials import Potentials
-from jaxtree.inference.semirings import Product, sum_first
-from jaxtree.inference.slots import gather, read, scatter_add, slots_at
-from jaxtree.inference.sweep import Frame, StepIndex, Sweep, Tape
-from jaxtree.packing.schedule import Block
+from jaxtree.inference.semirings import Message, Product, sum_first
+from jaxtree.inference.slots import gather, read_lanes, scatter_add, select
+from jaxtree.inference.sweep import Frame, Step, Sweep, Tape
+
+PerRoot = Float[Array, " roots"]
 
 
 class _Downward(NamedTuple):
     counts: Potentials
     from_parent: Float[Array, "slots states"]
     """The posterior of the parent's state, at the slot of each first child."""
-    recent: Array
-    """The gradient for the matrix within this stretch: one long sum would drift in float32."""
     posterior: Float[Array, "states lanes"]
     """That of the step just visited, yet to be recorded. Carrying it keeps XLA from fusing its sum
     with its transposition, which could not use vectors."""
-    to_right: tuple[Array, Array]
-    """A gradient and a factor: what the step just visited passes to the right siblings."""
+    to_right: tuple[Array, Array, Array]
+    """A gradient and two factors: what the step just visited passes to the right siblings."""
+    recent: list[Array]
+    """The gradient for each table in the last few steps: one long sum would drift in float32."""
 
 
 def add_counts(
     sweep: Sweep,
+    block: Block,
     tape: Tape,
-    weights: Float[Array, " trees"],
+    weights: PerRoot,
+    scores: PerRoot,
     counts: Potentials,
     tree_of_code: Int[Array, " codes"] | None,
-) -> Potentials:
-    """Add a block's counts. With `tree_of_code`, `counts.matrix` has a leading axis of trees.
+) -> tuple[PerRoot, Potentials]:
+    """Add a block's scores and counts. With `tree_of_code`, `counts.matrix` is by tree.
 
     `counts.evidence` and `counts.edges` may hold several copies of their tables, end to end, which
     the steps use in turn and the caller sums.
     """
-    semiring, lanes, states = sweep.semiring, sweep.lanes, sweep.states
-    category, codes = sweep.potentials.category, len(sweep.potentials.evidence)
-    operand = sweep.operand_at(jnp.int32(0))
-    transposed, table = operand.swapaxes(1, 2), sweep.matrix.shape[-3:]
+    semiring, lanes, codes = sweep.semiring, sweep.lanes, len(sweep.potentials.evidence)
+    is_by_lane = sweep.potentials.category is not None or tree_of_code is not None
 
-    def add_rows(copies: Array, slots: Block, turn: Array, values: Array) -> Array:
-        return scatter_add(copies, slots.code + turn % (len(copies) // codes) * codes, values)
+    def as_operand(table: Array) -> Array:
+        return table.reshape(1, -1, sweep.states) if sweep.is_factored else table
 
-    def record(state: _Downward, slots: Block, turn: Array, posterior: Array) -> _Downward:
-        evidence = add_rows(state.counts.evidence, slots, turn, posterior)
+    def add_rows(copies: Array, slots: Slots, rows: Array) -> Array:
+        turn = lax.rem(slots.number, jnp.int32(len(copies) // codes))
+        return scatter_add(copies, slots.code + turn * codes, rows)
+
+    def record(state: _Downward, slots: Slots, posterior: Array) -> _Downward:
+        rows = posterior.T
+        evidence = add_rows(state.counts.evidence, slots, rows)
         return state._replace(
             counts=state.counts._replace(evidence=evidence),
-            from_parent=scatter_add(state.from_parent, slots.children, posterior),
+            from_parent=scatter_add(state.from_parent, slots.children, rows),
         )
 
-    def record_last(state: _Downward, step: StepIndex) -> _Downward:
-        return record(state, slots_at(sweep.block, step), step, state.posterior.T)
-
-    def at_roots(slots: Block, joint: Array, common: Array, state: _Downward) -> _Downward:
-        weight = jnp.where(slots.tree < 0, 0, gather(weights, jnp.maximum(slots.tree, 0)))
-        posterior = weight[:, None] * shares(joint, axis=1)
-        state = record(state, slots, jnp.asarray(slots.tree)[0] // lanes, posterior)
-        root = state.counts.root + posterior.sum(0)
-        return state._replace(counts=state.counts._replace(root=root))
-
-    def keep(frame: Frame) -> tuple:
-        factors = (frame.summed, frame.right) if sweep.is_factored else (frame.own, None)
-        return *factors, frame.message, reciprocal(frame.product[:, sweep.siblings :])
+    def at_roots(slots: Slots, joint: Array, common: Array, carry: tuple) -> tuple:
+        weight = select(slots.is_real, read_lanes(weights, slots.start, lanes), 0)
+        posterior = weight[None] * shares(joint, axis=0)
+        state = record(carry[1], slots, posterior)
+        counts = state.counts._replace(root=state.counts.root + posterior.sum(1))
+        state = state._replace(counts=counts)
+        return sweep.enter_scores(slots, joint, common, carry[0]), state
 
     def through_matrix(
-        state: _Downward, step: StepIndex, message: Array, gradient: Array
-    ) -> tuple[_Downward, Array]:
-        if category is None and tree_of_code is None:
-            on_matrix, on_message = semiring.pull_back(operand, transposed, message, gradient)
-            return state._replace(recent=state.recent + on_matrix), on_message
-        terms, on_message = semiring.pull_back_each(sweep.operand_at(step), message, gradient)
-        terms, code = jnp.moveaxis(terms.reshape(*table, lanes), 3, 0), read(sweep.block.code, step)
-        index = tuple(gather(of, code) for of in (tree_of_code, category) if of is not None)
-        if tree_of_code is None:
-            return state._replace(recent=scatter_add(state.recent, index, terms)), on_message
-        each = scatter_add(state.counts.matrix, index, terms)
-        return state._replace(counts=state.counts._replace(matrix=each)), on_message
+        step: Step, message: Message, gradient: Product, recent: Array
+    ) -> tuple[Array, Message]:
+        if not is_by_lane:
+            operands = step.matrix, transposed[step.is_first], message, gradient
+            on_matrix, on_message = semiring.pull_back(*operands)
+            return recent + on_matrix, on_message
+        terms, on_message = semiring.pull_back_each(step.matrix, message, gradient)
+        index: Any = sweep.categories(step.slots)
+        if tree_of_code is not None:
+            tree = gather(tree_of_code, step.slots.code)
+            index = tree if index is None else tree * len(sweep.tables[0]) + index
+        rows = sweep.lanes_first(step.slots, lambda: terms).reshape(lanes, -1)
+        return scatter_add(recent, index, rows), on_message
 
-    def retreat(step: StepIndex, kept: tuple, state: _Downward) -> _Downward:
-        factor, right, message, inverse = kept
-        state = record_last(state, step + 1)
-        gradient = on_product = sweep.unfused(
-            step, lambda: _product_gradient(sweep, state, inverse, step)
+    def keep(is_first: bool, frame: Frame) -> Frame:
+        unused: Any = {} if sweep.is_factored else {"right": None, "summed": None}
+        return frame._replace(**unused | ({} if is_first else {"product": None}))
+
+    def product_gradient(step: Step, frame: Frame, state: _Downward) -> Product:
+        """From the parent, or else from the left sibling."""
+        if step.is_first:
+            mass = read_lanes(state.from_parent, step.slots.start, lanes)
+            mass = select(step.slots.is_real, mass.T.reshape(frame.product.shape), 0)
+            return semiring.chain_rule(mass, reciprocal(frame.product))
+        gradient, factor, inverse = state.to_right
+        gradient = semiring.chain_rule(gradient, factor)
+        if sweep.siblings == 1:
+            gradient = sum_first(gradient.swapaxes(0, 1))[:, None]
+        return select(step.slots.is_real, semiring.chain_rule(gradient, inverse), 0)
+
+    def retreat(step: Step, frame: Frame, state: _Downward) -> _Downward:
+        # Record before reading `from_parent`: the other way round, XLA would copy all of it.
+        slots, state = (
+            step.slots,
+            record(state, block.slots(step.slots.number + 1), state.posterior),
         )
+        recent, counts = list(state.recent), state.counts
+        gradient = on_product = sweep.unfused(slots, lambda: product_gradient(step, frame, state))
         if sweep.is_factored:
-            gradient = semiring.chain_rule(gradient, right).reshape(1, -1, lanes)
-        state, on_message = through_matrix(state, step, message, gradient)
-        with_parent = semiring.chain_rule(on_message, message)
-        if state.counts.edges is not None:
-            flat = sweep.unfused(step, with_parent.ravel)
-            rows = flat.reshape(-1, lanes).T.reshape(lanes, states, states)
-            edges = add_rows(state.counts.edges, slots_at(sweep.block, step), step, rows)
-            state = state._replace(counts=state.counts._replace(edges=edges))
-        to_right = on_product if sweep.is_factored else on_message, factor
-        return state._replace(to_right=to_right, posterior=sum_first(with_parent))
+            with_right = partial(semiring.chain_rule, on_product, frame.right)
+            gradient = sweep.unfused(slots, lambda: with_right().reshape(1, -1, lanes))
+        recent[step.is_first], on_message = through_matrix(
+            step, frame.message, gradient, recent[step.is_first]
+        )
+        with_parent = semiring.chain_rule(on_message, frame.message)
+        if counts.edges is not None:
+            rows = sweep.lanes_first(slots, lambda: with_parent)
+            counts = counts._replace(edges=add_rows(counts.edges, slots, rows))
+        to_right = (on_message, step.own)
+        if sweep.is_factored:
+            to_right = on_product, frame.summed
+        return state._replace(
+            counts=counts,
+            posterior=sum_first(with_parent),
+            to_right=(*to_right, frame.inverse),
+            recent=recent,
+        )
 
     def add_recent(state: _Downward) -> _Downward:
-        if tree_of_code is not None:
-            return state
-        unfloored = semiring.from_log(sweep.potentials.matrix)
-        recent = state.recent.sum(3) if category is None else state.recent
-        matrix = state.counts.matrix + semiring.chain_rule(
-            recent.reshape(unfloored.shape), unfloored
+        parts = []
+        for recent, log_table in zip(state.recent, sweep.log_tables, strict=True):
+            total = recent if is_by_lane else recent.sum(3)
+            total = total.reshape(*counts.matrix.shape[:-2], *log_table.shape[-2:])
+            parts.append(semiring.chain_rule(total, semiring.from_log(log_table)))
+        matrix = state.counts.matrix + jnp.concatenate(parts, axis=-2)
+        return state._replace(counts=state.counts._replace(matrix=matrix), recent=nothing)
+
+    def empty_gradient(table: Array) -> Array:
+        if is_by_lane:
+            return sweep.zeros(math.prod(counts.matrix.shape[:-3]), math.prod(table.shape[-3:]))
+        groups, rows, states = (matrix := as_operand(table)).shape
+        operands = (
+            matrix,
+            matrix.swapaxes(1, 2),
+            *(sweep.zeros(groups, n, lanes) for n in (states, rows)),
         )
-        return state._replace(counts=state.counts._replace(matrix=matrix), recent=start.recent)
+        return sweep.zeros(*jax.eval_shape(semiring.pull_back, *operands)[0].shape)
 
-    groups, rows = operand.shape[:2]
-    message, gradient = sweep.zeros(groups, states, lanes), sweep.zeros(groups, rows, lanes)
-    product = sweep.zeros(sweep.parents, sweep.rows, lanes)
-    own = message[:1] if counts.edges is None else message
-    recent = sweep.matrix
-    if category is None:
-        recent = jax.eval_shape(semiring.pull_back, operand, transposed, message, gradient)[0]
-    start = _Downward(
+    transposed = [as_operand(table).swapaxes(-1, -2) for table in sweep.tables]
+    nothing = list(map(empty_gradient, sweep.tables))
+    message = sweep.zeros(sweep.parents, 1 if sweep.is_factored else sweep.states, lanes)
+    own = message if sweep.is_factored or counts.edges is not None else message[:1]
+    state = _Downward(
         counts,
-        from_parent=sweep.zeros(sweep.steps * lanes, states),
-        recent=sweep.zeros(*recent.shape),
-        posterior=sweep.zeros(states, lanes),
-        to_right=(product, product) if sweep.is_factored else (message, own),
+        from_parent=sweep.zeros(sweep.room, sweep.states),
+        posterior=sweep.zeros(sweep.states, lanes),
+        to_right=(message, own, message[:, :1]),
+        recent=nothing,
     )
-    state = sweep.downward(tape, keep, retreat, sweep.over_roots(tape, at_roots, start), add_recent)
-    return record_last(state, jnp.int32(1)).counts
-
-
-def _product_gradient(sweep: Sweep, state: _Downward, inverse: Product, step: StepIndex) -> Product:
-    """The gradient for a step's product: from the left sibling, or else from the parent."""
-    chain_rule, siblings = sweep.semiring.chain_rule, sweep.siblings
-    from_left = jnp.where(read(sweep.block.has_right, step + 1), chain_rule(*state.to_right), 0)
-    if siblings == 1:
-        from_left = from_left.sum(1, keepdims=True)
-    # Read after the scatter: reading first would make XLA copy the whole buffer.
-    on_step = lax.dynamic_slice_in_dim(state.from_parent, step * sweep.lanes, sweep.lanes)
-    from_parent = on_step.T.reshape(sweep.parents, -1, sweep.lanes)
-    if sweep.parents == 1:
-        parts = chain_rule(from_left, inverse[:, :1]), chain_rule(from_parent, inverse)
-        return jnp.concatenate(parts, axis=1)
-    # Padding with the first child's row is faster than concatenating.
-    is_sibling_row = jnp.arange(sweep.rows)[None, :, None] < siblings
-    padded = jnp.pad(from_left, ((0, 0), (0, 1), (0, 0)))
-    return chain_rule(jnp.where(is_sibling_row, padded, from_parent), inverse)
+    scores, state = sweep.over_roots(block, tape, at_roots, (scores, state))
+    if tree_of_code is None:
+        state = sweep.downward(block, tape, keep, retreat, state, add_recent)
+    else:  # these counts are large, and each is the sum for only one tree
+        state = add_recent(sweep.downward(block, tape, keep, retreat, state))
+    return scores, record(state, block.slots(block.steps[0]), state.posterior).counts

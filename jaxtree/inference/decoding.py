@@ -3,17 +3,16 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxtree.inference.blocks import Share, fold_blocks
+from jaxtree.inference.block import Block, Share, Slots, backwards, fold_blocks
 from jaxtree.inference.logspace import finite_max
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import Logs, MaxPlus, Message, Semiring
-from jaxtree.inference.slots import gather, read, scatter
-from jaxtree.inference.sweep import StepIndex, Sweep
+from jaxtree.inference.slots import gather, scatter
+from jaxtree.inference.sweep import Step, Sweep, Tape
 from jaxtree.inference.underflow import run
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.packing.schedule import Schedule
 
 PerNode = Int[Array, " nodes"]
 Decoded = tuple[Float[Array, " trees"], PerNode]
@@ -41,31 +40,34 @@ def _decode_blocks(
     elders: PerNode,
     uniforms: Float[Array, " nodes"] | None,
 ) -> Decoded:
-    def choose(states: PerNode, nodes: Array, logits: Float[Array, "lanes states"]) -> PerNode:
+    def choose(states: PerNode, slots: Slots, logits: Float[Array, "lanes states"]) -> PerNode:
+        nodes = slots.nodes(len(states))
         chosen = logits.argmax(1) if uniforms is None else _draw(logits, gather(uniforms, nodes))
         return scatter(states, nodes, chosen.astype(jnp.int32))
 
-    def visit(block: Block, result: Decoded) -> Decoded:
-        def at_roots(slots: Block, joint: Array, common: Array, states: PerNode) -> PerNode:
-            return choose(states, jnp.asarray(slots.code), joint)
+    sweep = Sweep(semiring, potentials, schedule)
 
-        def below(step: StepIndex, message: Message, states: PerNode) -> PerNode:
-            nodes = read(block.code, step)
-            elder = jnp.where(elders[nodes] < 0, -1, states[elders[nodes]])
+    def visit(block: Block, tape: Tape, result: Decoded) -> Decoded:
+        def at_roots(slots: Slots, joint: Array, common: Array, result: Decoded) -> Decoded:
+            scores = sweep.enter_scores(slots, joint, common, result[0])
+            return scores, choose(result[1], slots, joint.T)
+
+        def below(step: Step, message: Message, states: PerNode) -> PerNode:
+            nodes = step.slots.code
+            elder = jnp.int32(-1) if step.is_first else states[elders[nodes]]
             parent, row = sweep.potentials.row(states[parents[nodes]], elder)
-            category = () if potentials.category is None else (potentials.category[nodes],)
+            category = () if potentials.category is None else (sweep.categories(step.slots),)
             rest = semiring.to_log(message[parent % len(message), :, jnp.arange(sweep.lanes)])
-            return choose(states, nodes, sweep.potentials.matrix[*category, parent, row] + rest)
+            return choose(
+                states, step.slots, sweep.potentials.matrix[*category, parent, row] + rest
+            )
 
-        sweep = Sweep(semiring, potentials, block)
-        tape = sweep.upward()
-        states = sweep.over_roots(tape, at_roots, result[1])
-        states = sweep.downward(tape, lambda frame: frame.message, below, states)
-        return sweep.enter_scores(tape, result[0]), states
+        scores, states = sweep.over_roots(block, tape, at_roots, result)
+        return scores, sweep.downward(block, tape, lambda _, frame: frame.message, below, states)
 
-    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype), jnp.zeros_like(parents)
-    scores, states = fold_blocks(visit, schedule, share, start)
-    return scores, states.at[-1].set(0)
+    start = jnp.zeros_like(schedule.root_code, potentials.matrix.dtype), jnp.zeros_like(parents)
+    scores, states = sweep.over_blocks(share, visit, start)
+    return scores[schedule.root_of_tree], states.at[-1].set(0)
 
 
 def _draw(logits: Float[Array, "lanes states"], uniforms: Float[Array, " lanes"]) -> Array:
@@ -81,13 +83,16 @@ def hand_down(
 ) -> PerNode:
     """Give each node the value `choose(node, its parent's value)`, where a root's parent has -1."""
 
-    def visit(block: Block, values: PerNode) -> PerNode:
-        def body(done: StepIndex, values: PerNode) -> PerNode:
-            nodes = read(block.code, block.end_step - 1 - done)
-            above = jnp.where(parents[nodes] < 0, -1, values[parents[nodes]])
-            return scatter(values, nodes, choose(nodes, above))
+    def enter(slots: Slots, values: PerNode) -> PerNode:
+        nodes = slots.nodes(len(values))
+        above = jnp.where(parents[nodes] < 0, -1, values[parents[nodes]])
+        return scatter(values, nodes, choose(nodes, above))
 
-        return lax.fori_loop(jnp.int32(0), block.end_step, body, values)
+    def visit(block: Block, values: PerNode) -> PerNode:
+        values = block.over_roots(enter, values)
+        return backwards(
+            *block.steps, lambda step, so_far: enter(block.slots(step), so_far), values
+        )
 
     everything = jnp.stack([jnp.int32(0), jnp.asarray(unshared.num_blocks)])
     return fold_blocks(visit, unshared, everything, jnp.zeros_like(parents))

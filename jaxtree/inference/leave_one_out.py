@@ -7,14 +7,14 @@ this pass carries the messages from outside each subtree instead.
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxtree.inference.blocks import Share, fold_blocks
+from jaxtree.inference.block import Block, Share, Slots
 from jaxtree.inference.logspace import finite_max, log_sum
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import CommonScaleLogs, Product, Semiring
-from jaxtree.inference.slots import gather, read, scatter, slots_at
-from jaxtree.inference.sweep import StepIndex, Sweep
+from jaxtree.inference.slots import gather, scatter
+from jaxtree.inference.sweep import Step, Sweep, Tape
 from jaxtree.inference.underflow import run
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.packing.schedule import Schedule
 
 PerState = Float[Array, "nodes states"]
 
@@ -33,49 +33,42 @@ def _blocks(
     share: Share,
     parents: Int[Array, " nodes"],
 ) -> PerState:
-    def visit(block: Block, result: tuple[PerState, PerState]) -> tuple[PerState, PerState]:
-        sweep = Sweep(semiring, potentials, block)
-        tape = sweep.upward()
+    sweep = Sweep(semiring, potentials, schedule)
 
-        def enter(slots: Block, outside: Array, result: tuple) -> tuple[PerState, PerState]:
-            outside -= finite_max(outside, axis=1)
-            below = gather(tape.to_parent.reshape(-1, sweep.states + 1), slots.children)[:, :-1]
-            own = gather(potentials.evidence, slots.code)
+    def visit(
+        block: Block, tape: Tape, result: tuple[PerState, PerState]
+    ) -> tuple[PerState, PerState]:
+
+        def enter(slots: Slots, outside: Array, result: tuple) -> tuple[PerState, PerState]:
+            outside = sweep.lanes_first(slots, lambda: outside - finite_max(outside, axis=0))
+            below = gather(tape.to_parent, slots.children)[:, :-1]
+            own, nodes = gather(potentials.evidence, slots.code), slots.nodes(len(parents))
             marginals, for_children = result
             return (
-                scatter(marginals, slots.code, outside + below),
-                scatter(for_children, slots.code, outside + own),
+                scatter(marginals, nodes, outside + below),
+                scatter(for_children, nodes, outside + own),
             )
 
-        def at_roots(slots: Block, joint: Array, common: Array, result: tuple) -> tuple:
-            return enter(slots, jnp.broadcast_to(potentials.root, joint.shape), result)
+        def at_roots(slots: Slots, joint: Array, common: Array, result: tuple) -> tuple:
+            return enter(slots, jnp.broadcast_to(potentials.root[:, None], joint.shape), result)
 
-        def retreat(step: StepIndex, kept: tuple[Array, Product], carry: tuple) -> tuple:
-            (subtree, right), (result, from_left) = kept, carry
-            slots, has_left = slots_at(block, step), read(block.has_right, step + 1)
-            from_parent = sweep.unfused(step, lambda: result[1][parents[slots.code]].T.ravel())
-            from_parent = from_parent.reshape(sweep.parents, -1, sweep.lanes)
-            rows = jnp.where(
-                has_left,
-                _pad(from_left, 0, from_parent.shape[1]),
-                _pad(from_parent, sweep.siblings, 0),
-            )
-            before = semiring.multiply(sweep.matrix_at(step).swapaxes(1, 2), rows)
+        def retreat(step: Step, right: Product, carry: tuple) -> tuple:
+            (result, rows), slots = carry, step.slots
+            if step.is_first:
+                rows = sweep.lanes_last(slots, lambda: result[1][parents[slots.code]])
+                rows = rows.reshape(sweep.parents, -1, sweep.lanes)
+            matrix = step.matrix.reshape(sweep.parents, -1, *step.matrix.shape[2:])
+            before = semiring.multiply(matrix.swapaxes(1, 2), rows)
             if potentials.edges is not None:
-                before += sweep.log_edges_at(step)
-            to_right = before + subtree[None]
+                before += sweep.log_edges(slots)
+            to_right = before + step.subtree[None]
             if sweep.siblings == 1:
                 to_right = log_sum(to_right, axis=1)[:, None]
-            result = enter(slots, log_sum(before + right, axis=0).T, result)
-            return result, to_right - finite_max(to_right, axis=(0, 1))
+            result = enter(slots, log_sum(before + right, axis=0), result)
+            return result, to_right + semiring.inverse_scale(to_right)
 
-        no_left = sweep.zeros(sweep.parents, sweep.siblings, sweep.lanes)
-        start = sweep.over_roots(tape, at_roots, result), no_left
-        return sweep.downward(tape, lambda frame: (frame.subtree, frame.right), retreat, start)[0]
+        start = sweep.over_roots(block, tape, at_roots, result), sweep.zero_product()
+        return sweep.downward(block, tape, lambda _, frame: frame.right, retreat, start)[0]
 
     zeros = jnp.zeros_like(potentials.evidence)
-    return fold_blocks(visit, schedule, share, (zeros, zeros))[0].at[-1].set(0)
-
-
-def _pad(rows: Product, before: int, after: int) -> Product:
-    return jnp.pad(rows, ((0, 0), (before, after), (0, 0)), constant_values=-jnp.inf)
+    return sweep.over_blocks(share, visit, (zeros, zeros))[0].at[-1].set(0)

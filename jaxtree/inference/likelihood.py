@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxtree.inference.blocks import Share, fold_blocks
+from jaxtree.inference.block import Block, Share
 from jaxtree.inference.counts import add_counts
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import Logs, Semiring, sum_first
-from jaxtree.inference.sweep import Sweep
+from jaxtree.inference.sweep import Sweep, Tape
 from jaxtree.inference.tracing import is_traced
 from jaxtree.inference.underflow import PerTree, run, score_blocks
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.packing.schedule import Schedule
 
 
 def score(potentials: Potentials, schedule: Schedule) -> PerTree:
@@ -44,30 +44,31 @@ def _count_blocks(
     weights: PerTree,
     tree_index: Int[Array, " nodes"] | None = None,
 ) -> tuple[PerTree, Potentials]:
-    zeros = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
-    pooled = zeros.at[schedule.twin].add(weights.astype(zeros.dtype))
+    zeros = jnp.zeros_like(schedule.root_code, potentials.matrix.dtype)
+    pooled = zeros.at[schedule.root_of_tree].add(weights.astype(zeros.dtype))
 
-    def visit(block: Block, result: tuple[PerTree, Potentials]) -> tuple[PerTree, Potentials]:
-        sweep = Sweep(semiring, potentials, block)
-        tape = sweep.upward()
-        counts = add_counts(sweep, tape, pooled, result[1], tree_index)
-        return sweep.enter_scores(tape, result[0]), counts
+    sweep = Sweep(semiring, potentials, schedule)
+
+    def visit(
+        block: Block, tape: Tape, result: tuple[Array, Potentials]
+    ) -> tuple[PerTree, Potentials]:
+        return add_counts(sweep, block, tape, pooled, *result, tree_index)
 
     # Steps take turns among copies of the counts by code: one long sum would drift in float32.
     codes, states = potentials.evidence.shape
-    copies = min(max(jnp.size(schedule.blocks.code) // (8 * codes), 1), 512)
-    each = () if tree_index is None else zeros.shape
+    copies = min(max(schedule.layout.block_slots // (8 * codes), 1), 512)
+    each = () if tree_index is None else weights.shape
     shapes = [(states,), (*each, *potentials.untied().matrix.shape), (copies * codes, states)]
     if potentials.edges is not None:
         shapes.append((copies * codes, states, states))
     empty = Potentials(*(jnp.zeros(shape, zeros.dtype) for shape in shapes))
-    scores, counts = fold_blocks(visit, schedule, share, (zeros, empty))
+    scores, counts = sweep.over_blocks(share, visit, (zeros, empty))
     evidence, edges = jax.tree.map(
         lambda rows: sum_first(rows.reshape(copies, codes, *rows.shape[1:])),
         (counts.evidence, counts.edges),
     )
     matrix = potentials.tie(counts.matrix)
-    return scores[schedule.twin], Potentials(counts.root, matrix, evidence, edges)
+    return scores[schedule.root_of_tree], Potentials(counts.root, matrix, evidence, edges)
 
 
 @jax.custom_vjp

@@ -1,16 +1,16 @@
 """The semirings that the passes can run in: scaled probabilities, logarithms, and max-plus."""
 
+import math
 from functools import reduce
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxtree.inference.logspace import (
     finite_max,
     log_floor,
     log_sum,
-    reciprocal,
     safe_log,
     shares,
 )
@@ -44,6 +44,18 @@ def _with_lanes(matrix: Matrix) -> Float[Array, "parents rows states #lanes"]:
     return matrix if matrix.ndim == 4 else matrix[..., None]
 
 
+def _exponent(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The floor of `log2(x)`, from the bits of a positive `x`."""
+    info = jnp.finfo(x.dtype)
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), jnp.dtype(f"int{info.bits}"))
+    return (bits >> info.nmant) - (info.maxexp - 1)
+
+
+def _power_of_two(exponent: Int[Array, "*shape"], dtype: jnp.dtype) -> Float[Array, "*shape"]:
+    info = jnp.finfo(dtype)
+    return jax.lax.bitcast_convert_type((exponent + (info.maxexp - 1)) << info.nmant, dtype)
+
+
 class Logs:
     """Messages are logarithms. Right for any tables, at one exponential for each term."""
 
@@ -71,14 +83,14 @@ class Logs:
         return log_sum(_with_lanes(matrix) + message[:, None], axis=2)
 
     @classmethod
-    def rescale(cls, product: Product, rows: int) -> Product:
-        """The first `rows` rows, brought to a size near one."""
-        return product[:, :rows] - finite_max(product, cls.scaled_axes)
+    def log_scale(cls, product: Product) -> Float[Array, "#parents 1 lanes"]:
+        """The log of the size of a product."""
+        return finite_max(product, cls.scaled_axes)
 
     @classmethod
-    def log_scale(cls, product: Product, log_next_row: Array) -> Float[Array, "parents lanes"]:
-        """The log of what `rescale` divides by."""
-        return finite_max(product, cls.scaled_axes)[:, 0]
+    def inverse_scale(cls, product: Product) -> Float[Array, "#parents 1 lanes"]:
+        """What brings a product to a size near one."""
+        return -cls.log_scale(product)
 
     @staticmethod
     def chain_rule(gradient: Array, factor: Array) -> Array:
@@ -160,18 +172,20 @@ class Scaled(Logs):
 
     @staticmethod
     def multiply(matrix: Matrix, message: Message) -> Product:
-        if matrix.ndim == 4:
-            return sum_first(jnp.moveaxis(matrix * message[:, None], 2, 0))
+        if matrix.ndim == 4 or matrix.shape[2] == 1:
+            return sum_first(jnp.moveaxis(_with_lanes(matrix) * message[:, None], 2, 0))
         return _einsum("qrs,qsw->qrw", matrix, message)
 
+    # The floor bounds the ratio of any two rows, so the first will do for a scale. The power of two
+    # below it needs neither a logarithm nor a division.
     @classmethod
-    def rescale(cls, product: Product, rows: int) -> Product:
-        # The floor bounds the ratio of any two rows, so the next one will do for a scale.
-        return product[:, :rows] * reciprocal(product[:, rows : rows + 1])
+    def log_scale(cls, product: Product) -> Float[Array, "parents 1 lanes"]:
+        exponent = _exponent(product[:, :1]).astype(product.dtype)
+        return jnp.where(product[:, :1] == 0, -jnp.inf, exponent * math.log(2))
 
     @classmethod
-    def log_scale(cls, product: Product, log_next_row: Array) -> Float[Array, "parents lanes"]:
-        return log_next_row
+    def inverse_scale(cls, product: Product) -> Float[Array, "parents 1 lanes"]:
+        return _power_of_two(-_exponent(product[:, :1]), product.dtype)
 
     @classmethod
     def pull_back_each(
@@ -186,7 +200,7 @@ class Scaled(Logs):
     ) -> tuple[Parts, Message]:
         on_message = cls.multiply(transposed, gradient)
         _, states, lanes = message.shape
-        if states > FEW_STATES or not VECTOR <= lanes <= 8 * VECTOR:
+        if states > FEW_STATES or gradient.shape[1] == 1 or not VECTOR <= lanes <= 8 * VECTOR:
             return _einsum("qrw,qsw->qrs", gradient, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.
         vectors = [slice(start, start + VECTOR) for start in range(0, lanes, VECTOR)]

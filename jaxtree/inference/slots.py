@@ -1,35 +1,51 @@
 """Reading and writing the buffers of a pass in ways that XLA does in place.
 
-Indices come from a schedule, where they have been checked, so none of these checks again.
+Indices come from a schedule, where they have been checked, so none of these checks again. They use
+`lax` directly, which traces several times as fast as indexing does.
 """
 
-import jax
 from jax import lax
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxtree.packing.schedule import Block
-
-
-def read(buffer: ArrayLike, step: ArrayLike, axis: int = 0) -> Array:
-    return lax.dynamic_index_in_dim(buffer, step, axis, False, allow_negative_indices=False)
+_ROWS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
 
-def write(buffer: Array, step: ArrayLike, values: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(buffer, values, step, 0, allow_negative_indices=False)
+def read(buffer: ArrayLike, index: ArrayLike, axis: int = 0) -> Array:
+    return lax.dynamic_index_in_dim(buffer, index, axis, False, allow_negative_indices=False)
 
 
-def gather(rows: Array, index: Int[ArrayLike, " lanes"]) -> Array:
-    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def write(buffer: Array, index: ArrayLike, values: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(buffer, values, index, 0, allow_negative_indices=False)
 
 
-def scatter_add(rows: Array, index: ArrayLike | tuple[Array, ...], values: Array) -> Array:
-    return rows.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+def read_lanes(buffer: Array, start: ArrayLike, lanes: int, axis: int = 0) -> Array:
+    return lax.dynamic_slice_in_dim(buffer, start, lanes, axis, allow_negative_indices=False)
 
 
-def scatter(rows: Array, index: Int[ArrayLike, " lanes"], values: Array) -> Array:
+def write_lanes(buffer: Array, start: ArrayLike, values: Array, axis: int = 0) -> Array:
+    return lax.dynamic_update_slice_in_dim(
+        buffer, values, start, axis, allow_negative_indices=False
+    )
+
+
+def select(lanes: Bool[Array, " lanes"], values: Array, other: float) -> Array:
+    """`values` in these lanes, which are its last axis, and `other` in the rest."""
+    mask = lax.broadcast_in_dim(lanes, values.shape, [values.ndim - 1])
+    return lax.select(mask, values, lax.full_like(values, other))
+
+
+def gather(rows: Array, index: Int[Array, " lanes"]) -> Array:
+    numbers = lax.GatherDimensionNumbers(tuple(range(1, rows.ndim)), (0,), (0,))
+    return lax.gather(rows, lax.expand_dims(index, [1]), numbers, (1, *rows.shape[1:]), mode=_ROWS)
+
+
+def scatter_add(rows: Array, index: Int[Array, " lanes"], values: Array) -> Array:
+    return lax.scatter_add(rows, lax.expand_dims(index, [1]), values, _by_row(rows), mode=_ROWS)
+
+
+def scatter(rows: Array, index: Int[Array, " lanes"], values: Array) -> Array:
     return rows.at[index].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def slots_at(block: Block, step: ArrayLike) -> Block:
-    """One step of a block: a slot for each lane."""
-    return jax.tree.map(lambda array: read(array, step) if array.ndim else array, block)
+def _by_row(rows: Array) -> lax.ScatterDimensionNumbers:
+    return lax.ScatterDimensionNumbers(tuple(range(1, rows.ndim)), (0,), (0,))

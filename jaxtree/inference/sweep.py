@@ -1,84 +1,110 @@
-"""The recursion over one block: the upward pass from the leaves, and the downward pass."""
+"""The recursion: the upward pass from the leaves, and the downward pass."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxtree.inference.block import Block, Carry, Index, Share, Slots, backwards, fold_blocks
 from jaxtree.inference.logspace import finite_max
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import VECTOR, Matrix, Message, Product, Semiring
-from jaxtree.inference.slots import gather, read, slots_at, write
-from jaxtree.packing.schedule import Block
-
-Carry = TypeVar("Carry")
-StepIndex = Int[Array, ""]
+from jaxtree.inference.slots import gather, read, read_lanes, select, write, write_lanes
+from jaxtree.packing.schedule import Schedule
+from jaxtree.packing.steps import STRETCH
 
 
 class Tape(NamedTuple):
     """What the upward pass leaves behind."""
 
-    to_parent: Float[Array, "steps lanes states+1"]
-    """The log-probability of a slot's node, its right siblings and all under them, given the
-    parent's state. The last entry is common to all states, kept apart so as not to round them."""
-    subtree: Float[Array, "steps states lanes"]
-    """That of each step's `Frame`."""
-    checkpoints: Float[Array, "stretches parents rows lanes"]
-    """The product that each stretch of steps starts from."""
+    to_parent: Float[Array, "slots states+1"]
+    """The log-probability of a first child, its siblings and all under them, given the parent's
+    state. The last entry is common to all states, kept apart so as not to round them."""
+    subtree: Float[Array, "states slots"] | None
+    """The probability of each node's subtree, given its state, rescaled. It is a logarithm if
+    there are edge potentials."""
+    checkpoints: Float[Array, "parents rows places"] | None
+    """The product that a stretch starts from, where that is amid a sibling group."""
+
+
+class Step(NamedTuple):
+    """What the step into one node a lane takes, apart from the right siblings."""
+
+    slots: Slots
+    is_first: bool
+    subtree: Float[Array, "states lanes"]
+    """As on the `Tape`."""
+    own: Float[Array, "#parents states lanes"]
+    """The subtree and the edge above it, rescaled."""
+    log_scale: Float[Array, "#parents lanes"] | None
+    """What was divided out of `own` after the edge went in."""
+    matrix: Matrix
 
 
 class Frame(NamedTuple):
-    """The sibling step of one node a lane. All of these are rescaled."""
+    """What a step computes from the product of the step before."""
 
-    subtree: Float[Array, "states lanes"]
-    """The node's subtree, given its state. It is a logarithm if there are edge potentials."""
-    own: Float[Array, "#parents states lanes"]
-    """The subtree and the edge above it."""
-    log_scale: Float[Array, "#parents lanes"] | None
-    """What was divided out of `own` after the edge went in."""
+    inverse: Float[Array, "#parents 1 lanes"]
+    """What rescales that product."""
     right: Product
-    """Its right siblings' subtrees, given the parent's state and its own."""
+    """The right siblings' subtrees, given the parent's state and the node's."""
     message: Message
     """`own` times `right`; or `own` alone, if the sweep is factored."""
     summed: Product
-    """The message times the matrix."""
+    """The matrix times the message."""
     product: Product
-    """That, with `right` if the message lacks it."""
+    """That, with `right` if the message lacks it. Its rows are the left sibling's states."""
+
+
+class _Scale(NamedTuple):
+    """The log of what has been divided out of a product, as a sum of three parts."""
+
+    by_state: Float[Array, "states lanes"]
+    common: Float[Array, " lanes"]
+    small: Float[Array, " lanes"]
+    """The last few steps' own part, and what `common` lost to rounding: long sums stay exact."""
+
+    def gathered(self) -> tuple[Float[Array, "1 lanes"], Float[Array, " lanes"]]:
+        """What to add to `by_state` so that its largest is near 0, and all the rest."""
+        peak = finite_max(self.by_state, axis=0)
+        common, lost = _add_exactly(self.common, self.small + peak[0])
+        return lost[None] - peak, common
 
 
 class _Upward(NamedTuple):
     tape: Tape
     product: Product
-    scale: Float[Array, "parents lanes"]
-    common: Float[Array, " lanes"]
-    """With `scale`, the log of what has been divided out of `product`."""
-    ring: Float[Array, "2 states+1 lanes"]
-    """Subtrees pass through this, which makes XLA transpose them once and not at every use."""
+    scale: _Scale
 
 
 class Sweep:
-    """The passes over a block, in one semiring."""
+    """The passes over the blocks of a schedule, in one semiring."""
 
-    def __init__(self, semiring: Semiring, potentials: Potentials, block: Block) -> None:
-        self.semiring, self.potentials, self.block = semiring, potentials.untied(), block
-        self.matrix = semiring.transitions(self.potentials.matrix)
-        self.parents, self.rows, self.states = self.matrix.shape[-3:]
-        self.siblings = potentials.num_sibling_rows
+    def __init__(self, semiring: Semiring, potentials: Potentials, schedule: Schedule) -> None:
+        self.semiring, self.potentials, self._schedule = semiring, potentials.untied(), schedule
+        self.parents, _, self.states = self.potentials.matrix.shape[-3:]
+        self.siblings, self.lanes = potentials.num_sibling_rows, schedule.layout.lanes
         # Where the right siblings do not depend on a node's state, they can leave its sum. One
         # message then serves all parent states, unless the edge tells those apart.
         self.is_factored = self.siblings == 1 and potentials.edges is None
-        self.steps, self.lanes = jnp.shape(block.code)
-        self._stretch = min(max(2048 // self.lanes, 16), 256, self.steps)
-        self._num_stretches = (block.first_root_step + self._stretch - 2) // self._stretch
+        self.log_tables = jnp.split(self.potentials.matrix, [self.siblings], axis=-2)
+        """The transitions into a later child, and those into a first child."""
+        self.tables = list(map(semiring.transitions, self.log_tables))
+        self.room = 1 + schedule.layout.block_slots + self.lanes
+        """The length of a buffer with a row for each slot of a block."""
         self._evidence = jnp.pad(potentials.evidence, ((0, 0), (0, 1)))
 
     def zeros(self, *shape: int) -> Array:
-        return jnp.zeros(shape, self.matrix.dtype)
+        return jnp.zeros(shape, self._evidence.dtype)
 
-    def unfused(self, step: StepIndex, compute: Callable[[], Carry]) -> Carry:
+    def zero_product(self) -> Product:
+        return self.zeros(self.parents, self.siblings, self.lanes)
+
+    def unfused(self, slots: Slots, compute: Callable[[], Carry]) -> Carry:
         """`compute()`, in buffers of its own, by way of a branch that is always taken.
 
         On a CPU, XLA would otherwise fuse it into each of its uses, whose loops then cannot use
@@ -88,176 +114,229 @@ class Sweep:
         if self.lanes < VECTOR or jax.default_backend() != "cpu":
             return compute()
         shapes = jax.eval_shape(compute)
-        return lax.cond(step < 0, lambda: jax.tree.map(jnp.zeros_like, shapes), compute)
+        return lax.cond(slots.number < 0, lambda: jax.tree.map(jnp.zeros_like, shapes), compute)
 
-    def matrix_at(self, step: StepIndex) -> Matrix:
-        """The transitions into a step's nodes."""
-        if self.potentials.category is None:
-            return self.matrix
-        category = gather(self.potentials.category, read(self.block.code, step))
-        return self._rows_by_lane(self.matrix, category, step)
+    def lanes_last(self, slots: Slots, rows: Callable[[], Float[Array, "lanes *row"]]) -> Array:
+        """`rows()`, transposed once and not at every use."""
+        shape = jax.eval_shape(rows).shape
+        flat = self.unfused(slots, lambda: rows().reshape(self.lanes, -1).T.ravel())
+        return flat.reshape(*shape[1:], self.lanes)
 
-    def operand_at(self, step: StepIndex) -> Matrix:
-        """Those transitions in the shape that multiplies a `Frame`'s message."""
-        matrix = self.matrix_at(step)
-        return matrix.reshape(1, -1, *matrix.shape[2:]) if self.is_factored else matrix
+    def lanes_first(self, slots: Slots, values: Callable[[], Float[Array, "*row lanes"]]) -> Array:
+        """`values()`, computed on vectors and only then transposed."""
+        shape = jax.eval_shape(values).shape
+        flat = self.unfused(slots, lambda: values().ravel())
+        return flat.reshape(-1, self.lanes).T.reshape(self.lanes, *shape[:-1])
 
-    def log_edges_at(self, step: StepIndex) -> Message:
-        assert self.potentials.edges is not None
-        return self._rows_by_lane(self.potentials.edges, read(self.block.code, step), step)
+    def log_edges(self, slots: Slots) -> Message:
+        edges: Any = self.potentials.edges
+        return self.lanes_last(slots, partial(gather, edges, slots.code))
 
-    def upward(self, for_scores_only: bool = False) -> Tape:
-        """Compute every message, children first. A tape `for_scores_only` cannot go `downward`."""
-        semiring = self.semiring
+    def categories(self, slots: Slots) -> Int[Array, " lanes"] | None:
+        category = self.potentials.category
+        return None if category is None else gather(category, slots.code)
 
-        def advance(step: StepIndex, carry: _Upward) -> _Upward:
-            slots = slots_at(self.block, step)
-            ring = write(carry.ring, step & 1, self._subtree(carry.tape.to_parent, slots).T)
-            subtree = read(ring, step & 1)
-            top = finite_max(subtree[:-1], axis=0)
-            rescaled = subtree[:-1] - top
-            if self.potentials.edges is None:
-                rescaled = semiring.from_log(rescaled)
-            frame = self._frame(rescaled, step, carry.product)
-            as_first = semiring.to_log(frame.product[:, self.siblings :])
-
-            # What the common part loses to rounding goes into the rest, so long sums stay exact.
-            common, lost = _add_exactly(jnp.where(slots.has_right, carry.common, 0), subtree[-1])
-            scale = jnp.where(slots.has_right, carry.scale, 0)
-            if frame.log_scale is not None:
-                scale += frame.log_scale
-            upward = (scale[:, None] + as_first).reshape(self.states, self.lanes)
-            peak = finite_max(upward, axis=0)[0]
-            common, more = _add_exactly(common, top[0])
-            common, most = _add_exactly(common, peak)
-            shift = (lost + more + most - peak)[None]
-            scale = scale + semiring.log_scale(frame.product, as_first[:, 0]) + shift
-
-            flat = self.unfused(
-                step, lambda: jnp.concatenate([upward + shift, common[None]]).ravel()
-            )
-            tape = carry.tape._replace(
-                to_parent=write(carry.tape.to_parent, step, flat.reshape(-1, self.lanes).T)
-            )
-            if not for_scores_only:
-                tape = tape._replace(subtree=write(tape.subtree, step, frame.subtree))
-            return _Upward(tape, frame.product, scale, common, ring)
-
-        def stretch(index: StepIndex, carry: _Upward) -> _Upward:
-            if not for_scores_only:
-                checkpoints = write(carry.tape.checkpoints, index, carry.product)
-                carry = carry._replace(tape=carry.tape._replace(checkpoints=checkpoints))
-            return lax.fori_loop(*self._bounds(index), advance, carry)
-
-        product = self.parents, self.rows, self.lanes
-        kept = 0 if for_scores_only else self.steps
-        start = _Upward(
-            Tape(
-                to_parent=self.zeros(self.steps, self.lanes, self.states + 1),
-                subtree=self.zeros(kept, self.states, self.lanes),
-                checkpoints=self.zeros(kept and kept // self._stretch + 1, *product),
-            ),
-            product=self.zeros(*product),
-            scale=self.zeros(self.parents, self.lanes),
-            common=self.zeros(self.lanes),
-            ring=self.zeros(2, self.states + 1, self.lanes),
-        )
-        return lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, start).tape
-
-    def over_roots(
-        self, tape: Tape, visit: Callable[[Block, Array, Array, Carry], Carry], start: Carry
+    def over_blocks(
+        self,
+        share: Share,
+        visit: Callable[[Block, Tape, Carry], Carry],
+        start: Carry,
+        for_scores_only: bool = False,
     ) -> Carry:
-        """Call `visit(slots, joint, common, carry)` on each step of roots.
+        """Go upward through each block of a share, and then call `visit(block, tape, carry)`.
 
-        `joint[lane, state] + common[lane]` is the log-probability of a tree and its root's state.
+        A tape that is `for_scores_only` cannot go `downward`.
         """
 
-        def body(step: StepIndex, carry: Carry) -> Carry:
-            slots = slots_at(self.block, step)
-            subtree = self._subtree(tape.to_parent, slots)
-            return visit(slots, subtree[:, :-1] + self.potentials.root[None], subtree[:, -1], carry)
+        def body(block: Block, state: tuple[Tape, Carry]) -> tuple[Tape, Carry]:
+            tape = self._upward(block, state[0])
+            return tape, visit(block, tape, state[1])
 
-        return lax.fori_loop(self.block.first_root_step, self.block.end_step, body, start)
+        # One tape serves all blocks. Its row 0, for what is under a leaf, is never written.
+        tape = Tape(self.zeros(self.room, self.states + 1), None, None)
+        if not for_scores_only:
+            checkpoints = self.zeros(self.parents, self.siblings, self.room // STRETCH + self.lanes)
+            tape = Tape(tape.to_parent, self.zeros(self.states, self.room), checkpoints)
+        return fold_blocks(body, self._schedule, share, (tape, start))[1]
 
-    def enter_scores(self, tape: Tape, scores: Float[Array, " trees"]) -> Float[Array, " trees"]:
-        """Write the log-probabilities of this block's trees into `scores`."""
+    def _upward(self, block: Block, tape: Tape) -> Tape:
 
-        def visit(slots: Block, joint: Array, common: Array, scores: Array) -> Array:
-            values = self.semiring.log_total(joint, axis=1) + common
-            return scores.at[slots.tree].set(values, mode="drop", wrap_negative_indices=False)
+        def checkpoint(step: Index, carry: _Upward) -> _Upward:
+            tape, (shift, common) = carry.tape, carry.scale.gathered()
+            if tape.checkpoints is not None:
+                written = write_lanes(
+                    tape.checkpoints, block.checkpoint_place(step), carry.product, axis=2
+                )
+                tape = tape._replace(checkpoints=written)
+            scale = _Scale(carry.scale.by_state + shift, common, self.zeros(self.lanes))
+            return _Upward(tape, carry.product, scale)
 
-        return self.over_roots(tape, visit, scores)
+        def stretch(index: Index, carry: _Upward) -> _Upward:
+            first, stop = block.steps_of(index)
+            carry = block.if_amid_groups(first, checkpoint, carry)
+            split, carry = block.over_later(
+                first, stop, partial(self._advance, block, False), carry
+            )
+            return lax.fori_loop(split, stop, partial(self._advance, block, True), carry)
+
+        scale = _Scale(self.zeros(self.parents, self.lanes), *[self.zeros(self.lanes)] * 2)
+        start = _Upward(tape, self.zero_product(), scale)
+        return lax.fori_loop(*block.stretches, stretch, start).tape
+
+    def over_roots(
+        self,
+        block: Block,
+        tape: Tape,
+        visit: Callable[[Slots, Array, Array, Carry], Carry],
+        start: Carry,
+    ) -> Carry:
+        """Call `visit(slots, joint, common, carry)` on the roots, a lane for each.
+
+        `joint[state, lane] + common[lane]` is the log-probability of a tree and its root's state.
+        """
+
+        def body(slots: Slots, carry: Carry) -> Carry:
+            subtree = self._subtree(tape, slots)
+            return visit(slots, subtree[:-1] + self.potentials.root[:, None], subtree[-1], carry)
+
+        return block.over_roots(body, start)
+
+    def enter_scores(
+        self, slots: Slots, joint: Array, common: Array, scores: Float[Array, " roots"]
+    ) -> Float[Array, " roots"]:
+        """A `visit` for `over_roots` that writes the trees' log-probabilities into `scores`."""
+        values = self.semiring.log_total(joint, axis=0) + common
+        return write_lanes(scores, slots.start, select(slots.is_real, values, 0))
 
     def downward(
         self,
+        block: Block,
         tape: Tape,
-        keep: Callable[[Frame], Any],
-        visit: Callable[[StepIndex, Any, Carry], Carry],
+        keep: Callable[[bool, Frame], Any],
+        visit: Callable[[Step, Any, Carry], Carry],
         start: Carry,
-        after_stretch: Callable[[Carry], Carry] = lambda carry: carry,
+        now_and_then: Callable[[Carry], Carry] | None = None,
     ) -> Carry:
-        """Call `visit(step, keep(frame), carry)` on the steps below the roots, last to first.
+        """Call `visit(step, keep(is_first, frame), carry)` on the steps, last to first.
 
-        Each stretch of steps is replayed from its checkpoint just before it is visited, so S²
-        numbers are held for a stretch and not for every node.
+        The later children of a stretch are replayed just before it is visited, so S² numbers are
+        held for a stretch and not for every node.
         """
-        frame = jax.eval_shape(self._frame, tape.subtree[0], jnp.int32(0), tape.checkpoints[0])
-        kept = jax.tree.map(
-            lambda a: self.zeros(self._stretch, *a.shape), jax.eval_shape(keep, frame)
-        )
+        recorded = tape._asdict()
 
-        def stretch(done: StepIndex, carry: tuple[Any, Carry]) -> tuple[Any, Carry]:
-            index = self._num_stretches - 1 - done
-            first, stop = self._bounds(index)
+        def step_at(is_first: bool, index: Index) -> Step:
+            slots = block.slots(index)
+            subtree = read_lanes(recorded["subtree"], slots.start, self.lanes, axis=1)
+            return self._step(is_first, slots, subtree)
 
-            def replay(step: StepIndex, state: tuple) -> tuple:
-                frame = self._frame(read(tape.subtree, step), step, state[1])
+        def resume(index: Index, _: Product) -> Product:
+            return read_lanes(
+                recorded["checkpoints"], block.checkpoint_place(index), self.lanes, axis=2
+            )
+
+        def stretch(number: Index, state: tuple) -> tuple:
+            (kept, product, carry), (first, stop) = state, block.steps_of(number)
+
+            def replay(index: Index, state: tuple) -> tuple:
+                frame = self._frame(step_at(False, index), state[1], is_kept=True)
                 kept = jax.tree.map(
-                    lambda a, new: write(a, step - first, new), state[0], keep(frame)
+                    lambda a, new: write(a, index - first, new), state[0], keep(False, frame)
                 )
                 return kept, frame.product
 
-            def retreat(back: StepIndex, carry: Carry) -> Carry:
-                step = stop - 1 - back
-                own = self.unfused(
-                    step, lambda: jax.tree.map(lambda a: read(a, step - first), kept)
+            def to_first(index: Index, carry: Carry) -> Carry:
+                step = step_at(True, index)
+                return visit(step, keep(True, self._frame(step, product, is_kept=True)), carry)
+
+            def to_later(index: Index, carry: Carry) -> Carry:
+                step, take = step_at(False, index), partial(read, index=index - first)
+                return visit(
+                    step, self.unfused(step.slots, lambda: jax.tree.map(take, kept)), carry
                 )
-                return visit(step, own, carry)
 
-            checkpoint = read(tape.checkpoints, index)
-            kept = lax.fori_loop(first, stop, replay, (carry[0], checkpoint))[0]
-            return kept, after_stretch(lax.fori_loop(jnp.int32(0), stop - first, retreat, carry[1]))
+            product = block.if_amid_groups(first, resume, product)
+            split, (kept, product) = block.over_later(first, stop, replay, (kept, product))
+            carry = backwards(split, stop, to_first, carry)
+            return kept, product, backwards(first, split, to_later, carry)
 
-        return lax.fori_loop(jnp.int32(0), self._num_stretches, stretch, (kept, start))[1]
+        product = self.zero_product()
+        shapes = jax.eval_shape(
+            lambda: keep(False, self._frame(step_at(False, block.steps[0]), product))
+        )
+        state = jax.tree.map(lambda a: self.zeros(STRETCH, *a.shape), shapes), product, start
+        if now_and_then is None:
+            return backwards(*block.stretches, stretch, state)[2]
+        lowest, period = block.stretches[0], 32
 
-    def _bounds(self, stretch: StepIndex) -> tuple[StepIndex, StepIndex]:
-        first = stretch * self._stretch + 1
-        return first, jnp.minimum(first + self._stretch, self.block.first_root_step)
+        def several(cursor: tuple) -> tuple:
+            first = lax.max(cursor[0] - period, lowest)
+            *buffers, carry = backwards(first, cursor[0], stretch, cursor[1])
+            return first, (*buffers, now_and_then(carry))
 
-    def _subtree(self, to_parent: Array, slots: Block) -> Float[Array, "lanes states+1"]:
-        below = gather(to_parent.reshape(-1, self.states + 1), slots.children)
-        return gather(self._evidence, slots.code) + below
+        return lax.while_loop(lambda c: c[0] > lowest, several, (block.stretches[1], state))[1][2]
 
-    def _rows_by_lane(self, table: Array, index: Int[Array, " lanes"], step: StepIndex) -> Array:
-        """`table[index]`, with the lanes last."""
-        flat = self.unfused(step, lambda: gather(table.reshape(len(table), -1), index).T.ravel())
-        return flat.reshape(*table.shape[1:], self.lanes)
+    def _advance(self, block: Block, is_first: bool, index: Index, carry: _Upward) -> _Upward:
+        semiring, slots, tape = self.semiring, block.slots(index), carry.tape
+        subtree = self._subtree(tape, slots)
+        top = finite_max(subtree[:-1], axis=0)
+        rescaled = subtree[:-1] - top
+        if self.potentials.edges is None:
+            rescaled = semiring.from_log(rescaled)
+        if tape.subtree is not None:
+            tape = tape._replace(subtree=write_lanes(tape.subtree, slots.start, rescaled, axis=1))
+        step = self._step(is_first, slots, rescaled)
+        product = self._frame(step, carry.product).product
 
-    def _frame(
-        self, subtree: Float[Array, "states lanes"], step: StepIndex, last: Product
-    ) -> Frame:
-        semiring, own, log_scale = self.semiring, subtree[None], None
+        by_state, common, small = (select(slots.has_right, part, 0) for part in carry.scale)
+        if step.log_scale is not None:
+            by_state += step.log_scale
+        logs = semiring.to_log(product) if is_first else semiring.log_scale(product)
+        common, lost = _add_exactly(common, subtree[-1])
+        by_state = (by_state[:, None] + logs).reshape(-1, self.lanes)
+        scale = _Scale(by_state, common, small + lost + top[0])
+        if not is_first:
+            return _Upward(tape, product, scale)
+        shift, common = scale.gathered()
+        rows = self.lanes_first(slots, lambda: jnp.concatenate([by_state + shift, common[None]]))
+        to_parent = write_lanes(tape.to_parent, slots.start, rows)
+        return carry._replace(tape=tape._replace(to_parent=to_parent))
+
+    def _subtree(self, tape: Tape, slots: Slots) -> Float[Array, "states+1 lanes"]:
+        return self.lanes_last(
+            slots,
+            lambda: gather(self._evidence, slots.code) + gather(tape.to_parent, slots.children),
+        )
+
+    def _step(self, is_first: bool, slots: Slots, subtree: Array) -> Step:
+        own, log_scale, matrix = subtree[None], None, self.tables[is_first]
         if self.potentials.edges is not None:
             # Rescaling in logarithms, for each parent state, keeps any edge potentials exact.
-            own = own + self.log_edges_at(step)
-            top = finite_max(own, semiring.scaled_axes)
-            own, log_scale = semiring.from_log(own - top), top[:, 0]
-        right = semiring.rescale(last, self.siblings)
-        right = jnp.where(read(self.block.has_right, step), right, semiring.one)
-        message = own if self.is_factored else semiring.times(own, right)
-        summed = semiring.multiply(self.operand_at(step), message).reshape(last.shape)
+            own = own + self.log_edges(slots)
+            top = finite_max(own, self.semiring.scaled_axes)
+            own, log_scale = self.semiring.from_log(own - top), top[:, 0]
+        if (category := self.categories(slots)) is not None:
+            matrix = self.lanes_last(slots, partial(gather, matrix, category))
+        if self.is_factored:
+            matrix = matrix.reshape(1, -1, *matrix.shape[2:])
+        return Step(slots, is_first, subtree, own, log_scale, matrix)
+
+    def _frame(self, step: Step, last: Product, is_kept: bool = False) -> Frame:
+        semiring, has_right = self.semiring, step.slots.has_right
+        # The first choice only keeps XLA from moving the multiplication out of the loop.
+        inverse = select(has_right, semiring.inverse_scale(last), semiring.one)
+
+        def right_siblings() -> Product:
+            return select(has_right, semiring.times(last, inverse), semiring.one)
+
+        def both() -> Message:
+            return semiring.times(step.own, right_siblings())
+
+        right, message = right_siblings(), step.own
+        if not self.is_factored:
+            message = self.unfused(step.slots, both) if is_kept else both()
+        summed = semiring.multiply(step.matrix, message).reshape(self.parents, -1, self.lanes)
         product = semiring.times(summed, right) if self.is_factored else summed
-        return Frame(subtree, own, log_scale, right, message, summed, product)
+        return Frame(inverse, right, message, summed, product)
 
 
 def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:

@@ -17,13 +17,14 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
-from jaxtree.inference.blocks import Result, Share, fold_blocks, over_blocks
+from jaxtree.inference.block import Block, Share
 from jaxtree.inference.logspace import log_floor
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import Scaled, Semiring
-from jaxtree.inference.sweep import Sweep
+from jaxtree.inference.sweep import Sweep, Tape
 from jaxtree.inference.tracing import is_traced
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.inference.workers import Result, over_blocks
+from jaxtree.packing.schedule import Schedule
 
 PerTree = Float[Array, " trees"]
 
@@ -33,12 +34,13 @@ def score_blocks(
 ) -> PerTree:
     """The task that scores trees."""
 
-    def visit(block: Block, scores: PerTree) -> PerTree:
-        sweep = Sweep(semiring, potentials, block)
-        return sweep.enter_scores(sweep.upward(for_scores_only=True), scores)
+    sweep = Sweep(semiring, potentials, schedule)
 
-    start = jnp.zeros_like(schedule.twin, potentials.matrix.dtype)
-    return fold_blocks(visit, schedule, share, start)[schedule.twin]
+    def visit(block: Block, tape: Tape, scores: Array) -> Array:
+        return sweep.over_roots(block, tape, sweep.enter_scores, scores)
+
+    start = sweep.zeros(len(schedule.root_code))
+    return sweep.over_blocks(share, visit, start, for_scores_only=True)[schedule.root_of_tree]
 
 
 def run(

@@ -1,18 +1,20 @@
 """A forest as padded arrays, which go through `jit`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int
 
-from jaxtree.errors import JaxtreeError
+from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.packing.columns import Column, Text, pack_column, unpack_column
+from jaxtree.packing.devices import mesh_of
 from jaxtree.packing.kinds import Kinds, find_kinds
-from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up
-from jaxtree.packing.sibling_groups import find_sibling_groups
+from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up, usual_layout
+from jaxtree.packing.sibling_groups import left_siblings
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
@@ -31,7 +33,7 @@ class Batch:
     labels: Int[Array, " nodes"]
     parents: Int[Array, " nodes"]
     elders: Int[Array, " nodes"]
-    """Each node's next elder sibling, or -1."""
+    """Each node's left sibling, or -1."""
     tree_index: Int[Array, " nodes"]
     shared: Schedule
     """Computes equal subtrees once: for scores and total counts. Its codes are the `kinds` if there
@@ -77,37 +79,82 @@ class Room(NamedTuple):
         size = max(s for s in (1, 6, 48, 384) if s == 1 or s * num_trees <= num_nodes)
         return cls(nodes, nodes if nodes < 1000 else -(-nodes // size))
 
+    @classmethod
+    def asked_for(
+        cls,
+        trees: Forest,
+        max_nodes: int | None = None,
+        max_trees: int | None = None,
+        devices: Sequence[Any] | None = None,
+    ) -> "Room | None":
+        """The room for these options of `pack`, or None if it is left to the trees."""
+        if max_nodes is None and max_trees is not None:
+            raise JaxtreeError("max_trees needs max_nodes as well")
+        if max_nodes is None and devices is None:
+            return None
+        mesh = None if devices is None else mesh_of(devices)
+        if max_nodes is None:
+            room = cls.usual(trees.num_nodes, len(trees))
+            layout = usual_layout(room.nodes, int(trees.sizes.max(initial=0)), mesh)
+            return room._replace(shared=layout, unshared=layout)
+        nodes = check_count("max_nodes", max_nodes) + 1
+        layout = usual_layout(nodes, nodes, mesh)
+        most = nodes - 1 if max_trees is None else check_count("max_trees", max_trees)
+        return cls(nodes, most, layout, layout, nodes)
+
+    def check(self, trees: Forest) -> None:
+        if trees.num_nodes >= self.nodes or len(trees) > self.trees:
+            raise JaxtreeError(
+                f"{len(trees):,} trees with {trees.num_nodes:,} nodes do not fit a batch with room "
+                f"for {self.trees:,} trees and {self.nodes - 1:,} nodes; pack fewer at a time"
+            )
+        for layout in filter(None, (self.shared, self.unshared)):
+            if trees.sizes.max(initial=0) > layout.block_slots:
+                raise JaxtreeError(
+                    f"a tree of {trees.sizes.max():,} nodes is too large for `like`, which takes "
+                    f"none past {layout.block_slots:,}; a batch packed with max_nodes takes any"
+                )
+
 
 def pack(
-    trees: Forest, vocabulary: Iterable[str] | None = None, *, like: Batch | None = None
+    trees: Forest,
+    vocabulary: Iterable[str] | None = None,
+    *,
+    like: Batch | None = None,
+    max_nodes: int | None = None,
+    max_trees: int | None = None,
+    devices: Sequence[Any] | None = None,
 ) -> Batch:
-    """Pack a forest for a model with this `vocabulary` (by default the forest's own).
+    """Pack a forest, to query it many times or under `jit`.
 
-    Shapes are rounded up to a few sizes, so that new data rarely compiles again. With `like`, the
-    result has that batch's shapes, vocabulary and node columns, or there is an error.
+    Shapes are rounded up to a few sizes, so that new data rarely compiles again. The batch holds
+    all the node columns, and serves any model of its vocabulary. `model.pack` holds only those that
+    the model reads, and is faster to query if they are discrete.
 
-    The batch holds all the node columns, and serves any model of this vocabulary. `model.pack`
-    holds only those that the model reads, and is faster to query if they are discrete.
+    Args:
+        trees: The forest.
+        vocabulary: That of the models to be queried; by default the forest's own.
+        like: A batch whose shapes, vocabulary, node columns and devices the result is to have.
+        max_nodes: A capacity that fixes the shapes. Any forest within it fits, whatever its trees.
+        max_trees: The capacity in trees; by default `max_nodes`.
+        devices: Devices of this process, such as `jax.devices()`, among which every query divides
+            the trees, under your own `jit` too.
+
+    Returns:
+        The batch, on its devices.
     """
     if like is None:
-        return on_device(pack_arrays(trees, vocabulary))
+        room = Room.asked_for(as_forest(trees), max_nodes, max_trees, devices)
+        return on_device(pack_arrays(trees, vocabulary, room=room))
+    if (max_nodes, max_trees, devices) != (None, None, None):
+        raise JaxtreeError("`like` brings its own capacity and devices; give it or those")
     if vocabulary is not None and Vocabulary(vocabulary) != like.vocabulary:
         raise JaxtreeError("`like` was packed for another vocabulary than the one given")
     room = Room.of(like)
-    if as_forest(trees).num_nodes >= room.nodes or len(trees) > room.trees:
-        raise JaxtreeError(
-            f"{len(trees):,} trees with {trees.num_nodes:,} nodes do not fit `like`, which has "
-            f"room for {room.trees:,} trees and {room.nodes - 1:,} nodes; pack fewer at a time"
-        )
     options: Any = {"share": like.kinds is not None, "shared": like.shared is not None}
     batch = pack_arrays(trees, like.vocabulary, columns=like.node_columns, room=room, **options)
     if Room.of(batch).kinds != room.kinds:
         raise JaxtreeError("these trees have more distinct nodes than `like` has room for")
-    if Room.of(batch) != room:
-        raise JaxtreeError(
-            "these trees are too deep or too wide for the schedule of `like`; "
-            "pack them without it, or make `like` from them"
-        )
     return on_device(batch)
 
 
@@ -120,20 +167,21 @@ def pack_arrays(
     shared: bool = True,
     unshared: bool = True,
     room: Room | None = None,
+    once: bool = False,
 ) -> Batch:
     """A batch of NumPy arrays, with only the schedules that are asked for.
 
     It holds the node `columns` that are named, or are like those given; by default all. With
     `share`, equal subtrees must agree in them too. If few would, there is only the unshared
-    schedule.
+    schedule. A batch that is used only `once` does not look for equal subtrees, which takes longer
+    than to compute them.
     """
     own = as_forest(trees).vocabulary
     names = own if vocabulary is None else Vocabulary(vocabulary)
-    labels, chains = trees.codes_in(names), find_sibling_groups(trees.parents)
+    labels = trees.codes_in(names)
+    if room is not None:
+        room.check(trees)
     room = room or Room.usual(trees.num_nodes, len(trees))
-    elders = np.empty(trees.num_nodes, np.int32)
-    elders[chains.members[1:]] = chains.members[:-1]
-    elders[chains.members[chains.start]] = -1
 
     def padded(values: np.ndarray, filler: int) -> Any:
         array = np.full(room.nodes, filler, np.int32)
@@ -143,10 +191,16 @@ def pack_arrays(
     def mask(size: int, real: int) -> Any:
         return np.arange(size, dtype=np.int32) < real
 
-    def schedule(wanted: bool, labels: np.ndarray | None, floor: Layout | None) -> Any:
-        return make_schedule(chains, labels, room.nodes, room.trees, floor) if wanted else None
+    def schedule(wanted: bool, labels: np.ndarray | None, layout: Layout | None) -> Any:
+        sizes = room.nodes, room.trees, layout
+        if not wanted:
+            return None
+        return make_schedule(trees.parents, trees.offsets, labels, *sizes, share=not once)
 
-    nodes = padded(labels, MISSING), padded(trees.parents, -1), padded(elders, -1)
+    # Scores and counts by label need no left siblings.
+    is_plain = shared and not (share or unshared)
+    elders: Any = None if is_plain else padded(left_siblings(trees.parents), -1)
+    nodes = padded(labels, MISSING), padded(trees.parents, -1), elders
     packed = pack_columns(trees, columns, room.nodes)
     kinds = None
     if share and shared:
@@ -199,8 +253,10 @@ def require_columns(present: Mapping[str, Any], needed: Iterable[str]) -> None:
 
 def on_device(batch: Batch) -> Batch:
     """Move a batch's arrays to the device now, even while a function is being traced."""
+    schedule = isinstance(batch, Batch) and (batch.unshared or batch.shared)
+    mesh = schedule and schedule.layout.mesh
     with jax.ensure_compile_time_eval():
-        return jax.device_put(batch)
+        return jax.device_put(batch, NamedSharding(mesh, PartitionSpec()) if mesh else None)
 
 
 def unpacked(trees: Any) -> Forest:

@@ -1,6 +1,6 @@
 """Summing what several devices compute, in one process or in many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -8,6 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxtree.errors import JaxtreeError
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    """These devices of this process, in a row."""
+    given = list(devices) if isinstance(devices, Iterable) else []
+    if not given or len(set(given) & set(jax.local_devices())) < len(given):
+        raise JaxtreeError(f"devices must list distinct devices of this process, not {devices!r}")
+    return Mesh(np.array(given), "devices")
 
 
 def sum_over_devices(work: Callable[[int], np.ndarray], devices: Sequence[Any]) -> np.ndarray:

@@ -1,7 +1,10 @@
 """The back end: the sizes of block that suit it, and whether this process can use it."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 
@@ -10,17 +13,22 @@ from jaxtree.errors import JaxtreeError
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+Result = TypeVar("Result")
+
+
 class Machine(NamedTuple):
     threads: int
     block_nodes: int
     widths: dict[int, int]
     """The numbers of lanes. Each is the default past so many nodes."""
+    step_overhead: int
+    """The fixed cost of a step, in lanes."""
 
 
 # Larger blocks would share more, but their messages would no longer stay in the cache.
-CPU = Machine(CORES, 64_000, {1: 0, 4: 0, 16: 200, 64: 2_000, 128: 20_000})
+CPU = Machine(CORES, 64_000, {1: 0, 4: 0, 16: 200, 64: 2_000, 128: 20_000}, 20)
 # Each step launches kernels, so steps should be few and wide.
-ACCELERATOR = Machine(1, 1_000_000, CPU.widths | {1024: 100_000})
+ACCELERATOR = Machine(1, 1_000_000, CPU.widths | {1024: 100_000}, 2_000)
 
 
 _first_process: int | None = None
@@ -41,3 +49,22 @@ def refuse_forked_child() -> None:
 def machine() -> Machine:
     refuse_forked_child()
     return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+
+def in_parallel(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """`function` of each item, on all cores. The calling thread is one of the workers."""
+    workers = min(CORES, len(items))
+    if workers < 2:
+        return list(map(function, items))
+
+    def work(worker: int) -> list[Result]:
+        return list(map(function, items[worker::workers]))
+
+    others = _pool().map(work, range(1, workers))
+    shares = [work(0), *others]
+    return [shares[index % workers][index // workers] for index in range(len(items))]
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES, thread_name_prefix="jaxtree")

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.packing.batch import Batch, Room, on_device, pack_arrays, pack_columns
-from jaxtree.packing.schedule import Layout, round_up
+from jaxtree.packing.schedule import round_up, usual_layout
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.topology import ranges
 from jaxtree.trees.vocabulary import Vocabulary
@@ -56,14 +56,13 @@ def minibatches(
     if seed is not None:
         order = np.random.default_rng(seed).permutation(order)
     parts = [trees[order[start : start + size]] for start in range(0, len(trees), size)]
-    room = Room(round_up(max(part.num_nodes for part in parts) + 1), len(parts[0]))
-    while True:
-        batches = [pack_arrays(part, vocabulary, columns=(), room=room) for part in parts]
-        rooms = {Room.of(batch) for batch in batches}
-        if len(rooms) == 1:
-            break
-        _, _, shared, unshared, _ = zip(*rooms, strict=True)
-        room = room._replace(shared=_covering(shared), unshared=_covering(unshared))
+    node_room = round_up(max(part.num_nodes for part in parts) + 1)
+    layout = usual_layout(node_room, int(trees.sizes.max()))
+    # The lanes that suit the first batch will suit the others.
+    first = pack_arrays(parts[0], vocabulary, columns=(), room=Room(node_room, len(parts[0])))
+    layouts = (layout._replace(lanes=each.layout.lanes) for each in (first.shared, first.unshared))
+    room = Room(node_room, len(parts[0]), next(layouts), next(layouts))
+    batches = [pack_arrays(part, vocabulary, columns=(), room=room) for part in parts]
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
     index = np.pad(order, (0, -len(order) % room.trees)).reshape(len(parts), -1).astype(np.int32)
     nodes = np.zeros(stacked.node_mask.shape, np.int32)
@@ -74,8 +73,3 @@ def minibatches(
     )
     stacked = replace(stacked, node_columns=columns)
     return Minibatches(on_device(stacked), *jax.device_put((index, nodes)))
-
-
-def _covering(layouts: Iterable[Layout]) -> Layout:
-    blocks, steps, lanes = zip(*layouts, strict=True)
-    return Layout(max(blocks), max(steps), min(lanes))

@@ -1,62 +1,84 @@
-"""The order in which the recursion visits a forest: a stack of self-contained blocks."""
+"""The order in which the recursion visits a forest: self-contained blocks of steps."""
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int
 
-from jaxtree.packing.lanes import Jobs, assign_slots, make_jobs
-from jaxtree.packing.machine import machine
-from jaxtree.packing.sibling_groups import PerGroup, SiblingGroups, equal_groups
-from jaxtree.trees.topology import ranges
+from jaxtree.packing.machine import in_parallel, machine
+from jaxtree.packing.sibling_groups import (
+    PerGroup,
+    SiblingGroups,
+    equal_groups,
+    find_sibling_groups,
+)
+from jaxtree.packing.steps import Steps, make_steps
 
-SCHEDULE_VERSION = 2
+SCHEDULE_VERSION = 3
 """Raise this when a `Schedule` changes its meaning, so that stored ones are made again."""
 
 _THREAD_NODES = 3_000  # less work than this is not worth waking a thread for
 _SHARING_NODES = 200  # below this, looking for equal groups costs more than it saves
-_STEP_OVERHEAD = 30  # the fixed cost of a step, in lanes
 
-
-class Block(NamedTuple):
-    """A grid of slots, each holding a node or nothing. Step 0 is empty.
-
-    Siblings follow each other down a lane, rightmost first. The roots come last, on steps of their
-    own. A slot is named `step * lanes + lane`.
-    """
-
-    code: Int[Array, "*blocks steps lanes"]
-    """The node's row in the evidence table."""
-    children: Int[Array, "*blocks steps lanes"]
-    """The slot of the node's first child, or 0 for a leaf."""
-    has_right: Bool[Array, "*blocks steps lanes"]
-    tree: Int[Array, "*blocks steps lanes"]
-    """The tree of which the node is the root, or -1."""
-    first_root_step: Int[Array, "*blocks"]
-    end_step: Int[Array, "*blocks"]
+PerNode = Int[np.ndarray, " nodes"]
 
 
 class Layout(NamedTuple):
-    """The shape of a stack of blocks."""
+    """What the compiled code knows of a schedule, besides the room for nodes and trees."""
 
-    blocks: int
-    steps: int
     lanes: int
+    """The most nodes in a step."""
+    block_slots: int
+    """The most slots in a block."""
+    mesh: Mesh | None = None
+    """The devices that divide the blocks among themselves, in place of threads."""
 
 
-class Schedule(NamedTuple):
-    """Blocks that cover a forest. Those in use come first."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """A slot for each node but the roots, in the order of computing; and then the roots.
 
-    blocks: Block
+    Consecutive slots make a step, steps a stretch, and stretches a block, which holds whole trees.
+    Step `i` has the slots from `step_slots[i]` up to `step_slots[i + 1]`, and likewise for the
+    others. Only the ends of the arrays are padded, so their shapes do not depend on the trees'.
+    """
+
+    code: Int[Array, " slots"]
+    """The node's row in the evidence table."""
+    children: Int[Array, " slots"]
+    """The slot of the node's first child, counted from 1 within the block; 0 for a leaf."""
+    root_code: Int[Array, " roots"]
+    root_children: Int[Array, " roots"]
+    step_slots: Int[Array, " steps"]
+    is_first: Bool[Array, " steps"]
+    """Whether the step holds first children. If not, its nodes' left siblings come next."""
+    stretch_steps: Int[Array, " stretches"]
+    block_stretches: Int[Array, " blocks"]
+    block_roots: Int[Array, " blocks"]
     num_blocks: Int[Array, ""]
-    twin: Int[Array, " trees"]
-    """For each tree, the equal tree that is computed in its place."""
+    root_of_tree: Int[Array, " trees"]
+    """Equal trees may share a root. Padding has the last one, which is never computed."""
+    layout: Layout = field(metadata={"static": True})
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(*np.shape(self.blocks.code)[-3:])
+    def recoded(self, codes: Any) -> "Schedule":
+        """The same, with `codes[code]` for each code."""
+        return replace(self, code=codes.take(self.code), root_code=codes.take(self.root_code))
+
+
+class _Block(NamedTuple):
+    steps: Steps
+    code: PerNode
+    children: PerNode
+    root_code: PerNode
+    root_children: PerNode
 
 
 def round_up(size: int) -> int:
@@ -65,134 +87,199 @@ def round_up(size: int) -> int:
     return next(step * decade for step in (12, 22, 38, 68, 120) if step * decade >= size)
 
 
+def usual_layout(node_room: int, largest_tree: int, mesh: Mesh | None = None) -> Layout:
+    """For ordinary trees it follows from `node_room` alone, so that new data rarely compiles."""
+    lanes = max(width for width, least in machine().widths.items() if node_room > least)
+    slots = math.ceil(1.25 * node_room / _num_blocks(node_room, machine().block_nodes, mesh))
+    # A tree is never cut.
+    return Layout(
+        lanes, min(slots if largest_tree <= slots else round_up(largest_tree), node_room), mesh
+    )
+
+
 def make_schedule(
-    groups: SiblingGroups,
-    labels: Int[np.ndarray, " nodes"] | None,
+    parents: PerNode,
+    offsets: Int[np.ndarray, " trees+1"],
+    labels: PerNode | None,
     node_room: int,
     tree_room: int,
-    floor: Layout | None = None,
+    layout: Layout | None = None,
+    share: bool = True,
 ) -> Schedule:
-    """Schedule a forest, with room for so many nodes and trees.
+    """Schedule a forest in preorder, with room for so many nodes and trees.
 
-    With `labels`, equal groups are computed once and a slot's code is its label plus one, which
-    leaves row 0 to the missing label. Without, nothing is shared and the code is the node's index;
-    empty slots get the last index there is room for, which must not be a real node's.
-    For ordinary data the layout follows from `node_room` alone, so that new data rarely compiles.
-    A `floor` fixes the lanes and is the least number of blocks and steps.
+    With `labels`, a node's code is its label plus one, which leaves row 0 to the missing label,
+    and equal sibling groups are computed once if `share` is true. Without, the code is the node's
+    index, and the last index there is room for must be no real node's.
+    A given `layout` must have room for the largest tree.
     """
-    twin = np.arange(len(groups.length))
-    roots, tree = np.flatnonzero(groups.is_root), np.cumsum(groups.is_root) - 1
-    tree_twin = np.arange(tree_room, dtype=np.int32)
-    num_blocks = floor.blocks if floor else _usual_blocks(node_room, groups.span.max(initial=1))
-    usual = max(width for width, least in machine().widths.items() if node_room > least)
-    lanes = floor.lanes if floor else usual
-    kept = twin
-    if labels is not None and len(labels) > _SHARING_NODES:
-        twin = equal_groups(groups, labels)
-        tree_twin[: len(roots)] = tree[twin[roots]]
-        kept = np.flatnonzero((twin[roots] == roots)[tree])
-        twin = _worth_sharing(groups, kept, twin, lanes * min(num_blocks, machine().threads))
+    is_free = layout is None
+    layout = layout or usual_layout(node_room, int(np.diff(offsets).max(initial=0)))
+    trees: _Trees = _Trees(parents, offsets, labels)
+    if share and labels is not None and len(parents) > _SHARING_NODES:
+        trees = _DistinctTrees(parents, offsets, labels)
+    blocks = _blocks(trees, layout)
+    if is_free and (lanes := _best_width(blocks, layout.lanes)) != layout.lanes:
+        layout = layout._replace(lanes=lanes)
+        blocks = _blocks(trees, layout)
 
-    scratch = np.empty_like(twin)
-    parts = _split(groups, kept, twin, num_blocks, node_room // num_blocks)
-    jobs = [_jobs(groups, part, twin, scratch, lanes) for part in parts]
-    lanes = lanes if floor else _best_width(jobs, lanes)
-    eldest_slots = [assign_slots(groups, block_jobs, lanes) for block_jobs in jobs]
+    def joined(part: Callable[[_Block], Any], length: int, dtype: type = np.int32) -> Any:
+        array, parts = _aligned_zeros(length, dtype), list(map(part, blocks))
+        if parts:
+            np.concatenate(parts, out=array[: sum(map(len, parts))], casting="unsafe")
+        return array
 
-    steps = floor.steps if floor else math.ceil(1.2 * node_room / num_blocks / lanes) + 64
-    # Steps that are not used cost no time, and few sizes mean few compilations.
-    while any(slots.max() // lanes >= steps for slots in eldest_slots):
-        steps *= 3
-    shape = (num_blocks, steps * lanes)
-    code = np.full(shape, node_room - 1 if labels is None else 0, np.int32)
-    children = np.zeros(shape, np.int32)
-    has_right, root_of = np.zeros(shape, bool), np.full(shape, -1, np.int32)
-    first_root_step, end_step = np.ones((2, num_blocks), np.int32)
+    def offsets_of(sizes: Any, length: int) -> Any:
+        array = _aligned_zeros(length + 1, np.int32)
+        np.cumsum(sizes, out=array[1 : len(sizes) + 1])
+        return array
+
+    # A step reads all its lanes, even those past its last node.
+    slots, roots = node_room + layout.lanes, tree_room + layout.lanes
+    stretches = [_run_lengths(block.steps.begins_stretch()) for block in blocks]
+    root_of_tree = np.full(tree_room, roots - 1, np.int32)
+    root_of_tree[: len(offsets) - 1] = trees.root_of_tree
+    code = joined(lambda block: block.code, slots)
+    if labels is None:
+        code[len(parents) - len(offsets) + 1 :][: layout.lanes] = node_room - 1
+    return Schedule(
+        code=code,
+        children=joined(lambda block: block.children, slots),
+        root_code=joined(lambda block: block.root_code, roots),
+        root_children=joined(lambda block: block.root_children, roots),
+        step_slots=offsets_of(_join([block.steps.width for block in blocks]), node_room),
+        is_first=joined(lambda block: block.steps.place == 0, node_room, bool),
+        stretch_steps=offsets_of(_join(stretches), node_room),
+        block_stretches=offsets_of(list(map(len, stretches)), tree_room),
+        block_roots=offsets_of([len(block.root_code) for block in blocks], tree_room),
+        num_blocks=np.int32(len(blocks)),  # type: ignore[arg-type]
+        root_of_tree=root_of_tree,  # type: ignore[arg-type]
+        layout=layout,
+    )
+
+
+class _Trees:
+    """Trees in which every node is computed. Any run of them is laid out on its own."""
+
+    def __init__(self, parents: PerNode, offsets: np.ndarray, labels: PerNode | None) -> None:
+        self.parents, self.offsets, self.labels = parents, offsets, labels
+        self.root_of_tree = np.arange(len(offsets) - 1)
+
+    def work(self, num_blocks: int) -> np.ndarray:
+        """A running total over the trees, from 0, of the slots that they will take."""
+        return self.offsets
+
+    def block(self, lanes: int, trees: tuple[int, int]) -> _Block:
+        first, stop = self.offsets[list(trees)].tolist()
+        groups = find_sibling_groups(self.parents[first:stop] - first)
+        codes = np.arange(first, stop) if self.labels is None else self.labels[first:stop] + 1
+        inner, roots = np.flatnonzero(~groups.is_root), np.flatnonzero(groups.is_root)
+        # One lane needs no levels: backwards, the preorder has children before their parents.
+        level = -inner if lanes == 1 else -groups.depth()[inner]
+        return _block(groups, inner, level, roots, groups.below, codes, lanes)
+
+
+class _DistinctTrees(_Trees):
+    """The distinct trees, with each distinct sibling group computed once in a block."""
+
+    def __init__(self, parents: PerNode, offsets: np.ndarray, labels: PerNode) -> None:
+        groups = self._groups = find_sibling_groups(parents)
+        twin, self._codes = equal_groups(groups, labels), labels + 1
+        roots, tree = np.flatnonzero(groups.is_root), np.cumsum(groups.is_root) - 1
+        is_kept = twin[roots] == roots
+        self.root_of_tree = (np.cumsum(is_kept) - 1)[tree[twin[roots]]]
+        self._kept = twin[is_kept[tree]]
+        self._kept_offsets = np.append(np.flatnonzero(groups.is_root[self._kept]), len(self._kept))
+        self._below, self._height = np.append(twin, -1)[groups.below], groups.height()
+
+    def work(self, num_blocks: int) -> np.ndarray:
+        # A group is computed once in each block that uses it.
+        uses, length = np.bincount(self._kept)[self._kept], self._groups.length[self._kept]
+        total = np.cumsum(length * np.minimum(num_blocks / uses, 1))
+        return np.append(0, total)[self._kept_offsets]
+
+    def block(self, lanes: int, trees: tuple[int, int]) -> _Block:
+        used = np.sort(self._kept[slice(*self._kept_offsets[list(trees)])])
+        used = used[np.append(True, used[1:] != used[:-1])]
+        inner, roots = used[~self._groups.is_root[used]], used[self._groups.is_root[used]]
+        level = self._height[inner]
+        return _block(self._groups, inner, level, roots, self._below, self._codes, lanes)
+
+
+def _block(
+    groups: SiblingGroups,
+    inner: PerGroup,
+    level: PerGroup,
+    roots: PerGroup,
+    below: PerNode,
+    codes: PerNode,
+    lanes: int,
+) -> _Block:
+    steps = make_steps(inner, groups.start[inner], groups.length[inner], level, lanes)
     # One more entry, for the -1 that leaves have below them.
-    slot_of_twin, twin_or_leaf = np.zeros(len(twin) + 1, np.int32), np.append(twin, -1)
-    for index, (block_jobs, eldest) in enumerate(zip(jobs, eldest_slots, strict=True)):
-        own = block_jobs.groups
-        start, length, is_root = groups.start[own], groups.length[own], groups.above[own] < 0
-        entries = ranges(start, length)
-        slots = np.repeat(eldest + start * lanes, length) - entries * lanes
-        nodes = groups.members[entries]
-        slot_of_twin[twin[own]] = eldest
-        code[index, slots] = nodes if labels is None else labels[nodes] + 1
-        children[index, slots] = slot_of_twin[twin_or_leaf[groups.below[entries]]]
-        has_right[index, slots] = True
-        has_right[index, eldest - (length - 1) * lanes] = False
-        root_of[index, eldest[is_root]] = tree[own[is_root]]
-        first_root_step[index] = eldest[is_root].min() // lanes
-        end_step[index] = eldest.max() // lanes + 1
-
-    grids = [a.reshape(num_blocks, steps, lanes) for a in (code, children, has_right, root_of)]
-    blocks = Block._make([*grids, first_root_step, end_step])
-    return Schedule._make([blocks, np.int32(len(parts)), tree_twin])
+    first_child = np.zeros(len(groups.start) + 1, np.int32)
+    first_child[steps.groups] = steps.first_child_slots() + 1
+    slots, tops = steps.members, groups.start[roots]
+    return _Block(
+        steps,
+        code=codes[groups.members[slots]],
+        children=first_child[below[slots]],
+        root_code=codes[groups.members[tops]],
+        root_children=first_child[below[tops]],
+    )
 
 
-def _worth_sharing(groups: SiblingGroups, kept: PerGroup, twin: PerGroup, lanes: int) -> PerGroup:
-    """Share only up to the span past which waiting for shared groups costs more than it saves."""
-    uses = np.bincount(twin[kept])
-    repeated = np.flatnonzero(uses > 1)
-    length, height = groups.length[repeated], groups.height[repeated]
-    bits = np.frexp(groups.span[repeated])[1]
-    total, longest, copies = np.zeros((3, bits.max(initial=0) + 1, height.max(initial=0) + 1), int)
-    cell = bits * total.shape[1] + height
-    np.add.at(total.ravel(), cell, length)
-    np.add.at(copies.ravel(), cell, length * uses[repeated])
-    np.maximum.at(longest.ravel(), cell, length)
-    slots = np.maximum(total.cumsum(0), lanes * np.maximum.accumulate(longest))
-    best = np.argmax((copies.cumsum(0) - slots).sum(1))
-    return np.where(groups.span < 2**best, twin, np.arange(len(twin)))
+def _num_blocks(slots: float, each: float, mesh: Mesh | None) -> int:
+    workers = min(mesh.size if mesh else machine().threads, max(int(slots // _THREAD_NODES), 1))
+    return workers * math.ceil(slots / workers / each)
 
 
-def _usual_blocks(node_room: int, largest_tree: int) -> int:
-    threads = min(machine().threads, max(node_room // _THREAD_NODES, 1))
-    blocks = threads * math.ceil(node_room / threads / machine().block_nodes)
-    # A tree is never cut, and every block is as large as the largest.
-    return max(min(blocks, node_room // round_up(int(largest_tree))), 1)
+def _blocks(trees: _Trees, layout: Layout) -> list[_Block]:
+    """Cut the trees into blocks of about equal work, the same number for each worker."""
+    count, work = 1, trees.work(1)
+    while (wanted := _num_blocks(work[-1], layout.block_slots / 1.25, layout.mesh)) > count:
+        count, work = wanted, trees.work(wanted)
+    cuts = np.searchsorted(work, work[-1] * np.arange(1, count) / count).tolist()
+    waiting = list(itertools.pairwise(sorted({0, *cuts, len(work) - 1})))
+    done: dict[tuple[int, int], _Block] = {}
+    while waiting:
+        blocks = in_parallel(partial(trees.block, layout.lanes), waiting)
+        laid_out, waiting = zip(waiting, blocks, strict=True), []
+        for (first, stop), block in laid_out:
+            if len(block.code) <= layout.block_slots:
+                done[first, stop] = block
+            else:
+                assert stop - first > 1, "the layout has no room for this tree"
+                half = int(np.searchsorted(work, (work[first] + work[stop]) / 2))
+                half = min(max(half, first + 1), stop - 1)
+                waiting += [(first, half), (half, stop)]
+    return [done[run] for run in sorted(done)]
 
 
-def _split(
-    groups: SiblingGroups, kept: PerGroup, twin: PerGroup, most: int, room: int
-) -> list[PerGroup]:
-    """Cut the kept groups, between trees, into parts of about equal work."""
-    if most == 1 or not len(kept):
-        return [kept] if len(kept) else []
-    uses, length = np.bincount(twin[kept])[twin[kept]], groups.length[kept]
-    count = 1
-    while True:
-        # A group is computed once in each part that uses it.
-        work = np.cumsum(length * np.minimum(count / uses, 1))
-        threads = min(machine().threads, max(int(work[-1] / _THREAD_NODES), 1))
-        wanted = min(threads * math.ceil(work[-1] / threads / room), most)
-        if wanted <= count:
-            break
-        count = wanted
-    roots = np.append(np.flatnonzero(groups.above[kept] < 0), len(kept))
-    cuts = roots[np.searchsorted(work[roots[1:] - 1], work[-1] * np.arange(1, count) / count) + 1]
-    return [kept[a:b] for a, b in itertools.pairwise([0, *cuts, len(kept)]) if a < b]
+def _best_width(blocks: list[_Block], usual: int) -> int:
+    """Narrow the steps where too many lanes would idle, as on one long path."""
+    widths = _join([block.steps.width for block in blocks])
+    if len(widths) < 50:
+        return usual
 
-
-def _jobs(
-    groups: SiblingGroups, part: PerGroup, twin: PerGroup, scratch: PerGroup, lanes: int
-) -> Jobs:
-    position = np.arange(len(part))
-    scratch[twin[part]] = position
-    uses = np.bincount(scratch[twin[part]])
-    chosen = np.flatnonzero(uses)
-    distinct = part[chosen]
-    # A longer job than this would keep the other lanes waiting for more than it saves.
-    small = max(int(groups.length[distinct].sum() / lanes), 32)
-    return make_jobs(groups, distinct, uses[chosen] > 1, small)
-
-
-def _best_width(jobs: list[Jobs], usual: int) -> int:
-    """Narrow the blocks where too many lanes would idle, as on one long path."""
-
-    def cost(width: int) -> float:
-        steps = sum(int(block.fewest_steps(width).sum()) for block in jobs)
+    def cost(lanes: int) -> float:
         # The usual width has a head start, since it is the likeliest to be compiled already.
-        return (steps + 20) * (width + _STEP_OVERHEAD) * (1 if width == usual else 1.5)
+        steps = int((-(-widths // lanes)).sum()) + 20
+        return steps * (lanes + machine().step_overhead) * (1 if lanes == usual else 1.3)
 
-    return min((width for width in machine().widths if width <= usual), key=cost)
+    return min((lanes for lanes in machine().widths if lanes <= usual), key=cost)
+
+
+def _run_lengths(begins: Bool[np.ndarray, " entries"]) -> np.ndarray:
+    return np.bincount(np.cumsum(begins))[1:]
+
+
+def _join(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *arrays])
+
+
+def _aligned_zeros(length: int, dtype: type) -> np.ndarray:
+    """On a CPU, JAX takes an array that starts at a multiple of 64 bytes without copying it."""
+    array: np.ndarray = np.zeros(length + 64, dtype)
+    skip = -array.ctypes.data % 64 // array.itemsize if length > _THREAD_NODES else 0
+    return array[skip : skip + length]

@@ -23,42 +23,47 @@ class SiblingGroups(NamedTuple):
     start: PerGroup
     """Where each group begins in `members`."""
     length: PerGroup
-    span: PerGroup
-    """The number of nodes in the group and under it."""
     above: PerGroup
     """The group that holds the parent, or -1 for a root."""
-    height: PerGroup
-    """The number of groups on the longest way down, this one included."""
+    is_root: Bool[np.ndarray, " groups"]
 
-    @property
-    def is_root(self) -> Bool[np.ndarray, " groups"]:
-        return self.above < 0
+    def depth(self) -> PerGroup:
+        return depths(self.above)
+
+    def height(self) -> PerGroup:
+        """The number of groups on the longest way down from each."""
+        depth = self.depth()
+        return fold_below(np.maximum, self.above, depth) - depth
 
 
 def find_sibling_groups(parents: Int[np.ndarray, " nodes"]) -> SiblingGroups:
-    """Group the nodes of a forest in preorder by their parent."""
+    """Group the nodes of a forest in preorder by their parent, which is negative for a root."""
     nodes = np.arange(len(parents))
-    eldest_sibling = np.where(parents < 0, nodes, parents + 1)
-    is_eldest = eldest_sibling == nodes
-    eldest = np.flatnonzero(is_eldest)
-    group = (np.cumsum(is_eldest) - 1)[eldest_sibling]
+    first_sibling = np.where(parents < 0, nodes, parents + 1)
+    first = np.flatnonzero(first_sibling == nodes)
+    group_of_first = np.full(len(parents) + 1, -1)
+    group_of_first[first] = np.arange(len(first))
+    group = group_of_first[first_sibling]
     members = np.sort(group << 32 | nodes) & 0xFFFFFFFF
-    length = np.bincount(group)
-    start = np.cumsum(length) - length
-    parent = parents[eldest]
-    below = np.full(len(parents) + 1, -1)
-    below[parent] = np.arange(len(eldest))
-    above = np.where(parent < 0, -1, group[parent])
-    depth = depths(above)
+    length, is_root = np.bincount(group), parents[first] < 0
+    group_of_first[first[is_root]] = -1
     return SiblingGroups(
         members=members,
-        below=below[members],
-        start=start,
+        below=group_of_first[1:][members],
+        start=np.cumsum(length) - length,
         length=length,
-        span=fold_below(np.add, above, length),
-        above=above,
-        height=fold_below(np.maximum, above, depth) - depth + 1,
+        above=np.where(is_root, -1, group[first - 1]),
+        is_root=is_root,
     )
+
+
+def left_siblings(parents: Int[np.ndarray, " nodes"]) -> Int[np.ndarray, " nodes"]:
+    """For a forest in preorder: each node's nearest sibling on the left, or -1."""
+    by_parent = np.sort(parents.astype(np.int64) << 32 | np.arange(len(parents))) & 0xFFFFFFFF
+    left = np.empty(len(parents), np.int32)
+    left[by_parent[1:]] = by_parent[:-1]
+    left[(parents < 0) | (parents == np.arange(-1, len(parents) - 1))] = -1
+    return left
 
 
 def equal_groups(groups: SiblingGroups, labels: Int[np.ndarray, " nodes"]) -> PerGroup:
@@ -89,8 +94,8 @@ def _hashes(
         return np.cumprod(np.full(len(labels), base, np.uint64))
 
     prefix = np.append(np.uint64(0), np.cumsum(tokens * powers(_BASE)))
-    first = groups.members[groups.start]
-    hashes = (prefix[first + groups.span] - prefix[first]) * powers(pow(_BASE, -1, 2**64))[first]
+    first, span = groups.members[groups.start], fold_below(np.add, groups.above, groups.length)
+    hashes = (prefix[first + span] - prefix[first]) * powers(pow(_BASE, -1, 2**64))[first]
     return hashes + groups.is_root
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import replacing
 from jaxtree.packing.batch import Batch, Room, pack_arrays
-from jaxtree.packing.schedule import SCHEDULE_VERSION, Block, Schedule
+from jaxtree.packing.schedule import SCHEDULE_VERSION, Layout, Schedule
 from jaxtree.storage.archive import read_archive, write_archive
 from jaxtree.storage.column_arrays import column_arrays, column_from_arrays
 from jaxtree.trees.forest import Forest, as_forest, concatenate
@@ -105,10 +105,12 @@ def _write_shard(folder: Path, number: int, trees: Forest, labels: Vocabulary) -
     header: dict[str, Any] = {"hash": digest.hexdigest(), "node_columns": list(trees.node_columns)}
     write_archive(folder / _file_name(number), "shard", header, arrays)
 
-    blocks, used, twin = _labels_batch(trees, labels).shared
-    header = {"hash": header["hash"], "schedule_version": SCHEDULE_VERSION, "blocks": int(used)}
-    path = folder / "cache" / _file_name(number)
-    write_archive(path, "schedule", header, {"twin": twin, **blocks._asdict()})
+    arrays = dict(vars(_labels_batch(trees, labels).shared))
+    header = {"hash": header["hash"], "schedule_version": SCHEDULE_VERSION}
+    header["layout"] = arrays.pop("layout")
+    # The arrays by step and by block are mostly padding.
+    arrays |= {name: np.trim_zeros(arrays[name], "b") for name in _trimmed(Room(0, 0))}
+    write_archive(folder / "cache" / _file_name(number), "schedule", header, arrays)
     return header["hash"]
 
 
@@ -129,24 +131,39 @@ def _cached_schedule(folder: Path, index: Index, number: int, room: Room) -> Sch
     path = folder / "cache" / _file_name(number)
     with suppress(JaxtreeError), read_archive(path, "schedule") as (header, arrays):
         if (header["hash"], header["schedule_version"]) == (index.hashes[number], SCHEDULE_VERSION):
-            blocks = Block._make(arrays[name] for name in Block._fields)
-            schedule = Schedule._make([blocks, np.int32(header["blocks"]), arrays["twin"]])
-            _check_schedule(schedule, len(index.labels), room.trees)
+            for name, length in _trimmed(room).items():
+                arrays[name] = np.pad(arrays[name], (0, length - len(arrays[name])))
+            fields: dict = arrays | {
+                "layout": Layout._make([*map(int, header["layout"][:2]), None])
+            }
+            schedule = Schedule(**fields)
+            _check_schedule(schedule, len(index.labels), room)
             return schedule
     return None
 
 
-def _check_schedule(schedule: Schedule, labels: int, trees: int) -> None:
-    """The recursion trusts its indices, so one out of range would reach memory that is not ours."""
-    (blocks, used, twin), grid = schedule, schedule.layout
-    _check_range(twin, (trees,), 0, trees - 1)
-    _check_range(used, (), 0, grid.blocks)
-    _check_range(blocks.code, grid, 0, labels)
-    _check_range(blocks.children, grid, 0, grid.steps * grid.lanes - 1)
-    _check_range(blocks.has_right, grid, 0, 1)
-    _check_range(blocks.tree, grid, -1, trees - 1)
-    _check_range(blocks.first_root_step, (grid.blocks,), 1, grid.steps)
-    _check_range(blocks.end_step, (grid.blocks,), 1, grid.steps)
+def _trimmed(room: Room) -> dict[str, int]:
+    """The arrays of a schedule that are stored without their padding, and their full lengths."""
+    by_step = dict.fromkeys(["step_slots", "stretch_steps"], room.nodes + 1)
+    return by_step | dict.fromkeys(["block_stretches", "block_roots"], room.trees + 1)
+
+
+def _check_schedule(schedule: Schedule, labels: int, room: Room) -> None:
+    """The recursion trusts the indices that it gathers by, so one out of range would reach memory
+    that is not ours. Those that start a slice or end a loop can do no such harm."""
+    lanes, block_slots, _ = schedule.layout
+    if not (0 < lanes <= room.nodes and 0 < block_slots <= room.nodes):
+        raise ValueError("the layout is out of range")
+    slots, roots = (room.nodes + lanes,), (room.trees + lanes,)
+    _check_range(schedule.code, slots, 0, labels)
+    _check_range(schedule.root_code, roots, 0, labels)
+    _check_range(schedule.children, slots, 0, block_slots)
+    _check_range(schedule.root_children, roots, 0, block_slots)
+    _check_range(schedule.root_of_tree, (room.trees,), 0, roots[0] - 1)
+    _check_range(schedule.is_first, (room.nodes,), 0, 1)
+    _check_range(schedule.num_blocks, (), 0, room.trees)
+    for name, length in _trimmed(room).items():
+        _check_range(getattr(schedule, name), (length,), 0, room.nodes)
 
 
 def _check_range(array: Any, shape: tuple[int, ...], least: int, most: int) -> None:

@@ -147,7 +147,6 @@ def write_shards(
 
 
 def _recoded(batch: Batch, codes: np.ndarray, vocabulary: Vocabulary) -> Batch:
-    blocks = batch.shared.blocks._replace(code=(codes + 1).take(batch.shared.blocks.code))
     labels: Any = codes.take(batch.labels + 1)
-    shared = batch.shared._replace(blocks=blocks)
+    shared = batch.shared.recoded(codes + 1)
     return replace(batch, labels=labels, shared=shared, vocabulary=vocabulary)

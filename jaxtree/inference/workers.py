@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, reduce
 from typing import Any, TypeVar
 
@@ -10,31 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int
+from jax.sharding import PartitionSpec
 
-from jaxtree.inference.memory_maps import make_room_to_compile
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import VECTOR, Semiring
-from jaxtree.inference.slots import read
 from jaxtree.inference.tracing import is_traced
-from jaxtree.packing.machine import CORES, machine
-from jaxtree.packing.schedule import Block, Schedule
+from jaxtree.packing.machine import in_parallel, machine
+from jaxtree.packing.schedule import Schedule
 
 Result = TypeVar("Result")
-Share = Int[Array, "2"]
-"""The first block of a worker's share, and the one after its last."""
-
-
-def fold_blocks(
-    visit: Callable[[Block, Result], Result], schedule: Schedule, share: Share, start: Result
-) -> Result:
-    """Carry a result through a share of the blocks."""
-    make_room_to_compile()  # This runs only while a new program is traced.
-
-    def body(index: Array, result: Result) -> Result:
-        return visit(jax.tree.map(lambda array: read(array, index), schedule.blocks), result)
-
-    return lax.fori_loop(share[0], share[1], body, start)
 
 
 def over_blocks(
@@ -45,9 +28,13 @@ def over_blocks(
     *arguments: Any,
 ) -> Result:
     """Sum `task(semiring, potentials, schedule, share, *arguments)` over shares of the blocks."""
+    mesh = schedule.layout.mesh
     if is_traced(potentials, schedule, arguments):
-        everything = jnp.stack([jnp.int32(0), jnp.asarray(schedule.num_blocks)])
-        return task(semiring, potentials, schedule, everything, *arguments)
+        return _over_devices(task, semiring, potentials, schedule, *arguments)
+    if mesh is not None:
+        return _compiled(_over_devices, True, (0, 1))(
+            task, semiring, potentials, schedule, *arguments
+        )
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
     compiled = _compiled(task, schedule.layout.lanes > VECTOR)
     workers = max(min(num_blocks, machine().threads), 1)
@@ -59,25 +46,37 @@ def over_blocks(
         # JAX runs one call at a time for each thread that waits on it.
         return jax.block_until_ready(result) if workers > 1 else result
 
-    others = [_pool().submit(work, worker) for worker in range(1, workers)]
-    first = work(0)
-    return _sum(first, *(other.result() for other in others)) if others else first
+    results = in_parallel(work, range(workers))
+    return _sum(*results) if workers > 1 else results[0]
+
+
+def _over_devices(task: Callable[..., Result], semiring: Semiring, *operands: Any) -> Result:
+    """Inside a trace: a share for each device of the schedule's mesh, or else all in one."""
+    mesh = operands[1].layout.mesh
+
+    def work(potentials: Potentials, schedule: Schedule, *arguments: Any) -> Result:
+        worker, workers = (lax.axis_index("devices"), mesh.size) if mesh else (0, 1)
+        share = (worker + jnp.arange(2, dtype=jnp.int32)) * schedule.num_blocks // workers
+        result = task(semiring, potentials, schedule, share, *arguments)
+        return lax.psum(result, "devices") if mesh else result
+
+    if mesh is None:
+        return work(*operands)
+    whole = PartitionSpec()
+    return jax.shard_map(work, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(
+        *operands
+    )
 
 
 @cache
-def _compiled(task: Callable, is_wide: bool) -> Callable:
+def _compiled(task: Callable, is_wide: bool, static: tuple[int, ...] = (0,)) -> Callable:
     # Every core already has blocks of its own, so XLA's splitting of single operations only adds
     # hand-overs between threads. And by default it leaves half of AVX-512's width unused.
     options: dict[str, Any] = {
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
         "xla_cpu_prefer_vector_width": 512 if is_wide else 256,
     }
-    return jax.jit(task, static_argnums=0, compiler_options=options)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES, thread_name_prefix="jaxtree")
+    return jax.jit(task, static_argnums=static, compiler_options=options)
 
 
 @jax.jit
