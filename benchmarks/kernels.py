@@ -92,14 +92,17 @@ def one_pair():
 def rivals():
     calls = {
         "subpath, mismatches=1": partial(jt.kernels.subpath, mismatches=1),
+        "sibling_path": jt.kernels.sibling_path,
         "subtree": jt.kernels.subtree,
         "subset_tree": jt.kernels.subset_tree,
         "ordered_tree": jt.kernels.ordered_tree,
+        "partial_tree": partial(jt.kernels.partial_tree, gap_decay=0.4),
     }
     rows = []
     for name, load in CORPORA.items():
         trees = sample(load())
-        jt.kernels.diagonal(trees, mismatches=1)  # The others have nothing to compile.
+        jt.kernels.diagonal(trees, mismatches=1)  # Compiles.
+        jt.kernels.diagonal(trees, kernel="sibling_path")
         times = [once(fresh(kernel, trees, normalize=True)) for kernel in calls.values()]
         rows.append([name, *map(milliseconds, times)])
     print_table("The normalised Gram matrix of 4,000 trees, milliseconds", ["trees", *calls], rows)

@@ -17,9 +17,11 @@ from jaxtree.kernels.inputs import (
     joined,
 )
 from jaxtree.kernels.registry import parts_of
+from jaxtree.kernels.subpaths.shallow_pair import shallow_pair
+from jaxtree.kernels.subpaths.strings import Paths
 from jaxtree.kernels.subpaths.vectors import VectorFeatures
 from jaxtree.kernels.traced import GramFunction
-from jaxtree.trees.forest import Forest
+from jaxtree.trees.forest import Forest, as_forest
 
 
 def subpath(
@@ -56,6 +58,12 @@ def subpath(
     >>> subpath(jt.parse(["(a (b (c)))", "(a (b (d)))"], format="sexpr"), decay=0.5).tolist()
     [[2.125, 1.25], [1.25, 2.125]]
     """
+    is_plain = vectors is None and not isinstance(decay, jax.core.Tracer)
+    if y is not None and is_plain and len(as_forest(x, "x")) == len(as_forest(y, "y")) == 1:
+        paths = Paths(max_length, mismatches, presence)
+        if (value := shallow_pair(x, y, checked_decay(decay), normalize, paths)) is not None:
+            check_finite(result := np.array([[value]]))
+            return jax.device_put(result)
     return gram(
         x,
         y,

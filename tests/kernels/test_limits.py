@@ -86,6 +86,12 @@ def test_overflow_is_refused_raw_and_exact_normalised(kernel, decay, make, sizes
     )
 
 
+def test_one_pair_is_exact_where_its_norms_overflow():
+    assert jt.kernels.subpath(path(9), path(9), decay=1e60, normalize=True) == 1
+    with pytest.raises(jt.JaxtreeError, match="overflow"):
+        jt.kernels.subpath(path(9), path(9), decay=1e10)
+
+
 def test_new_trees_and_decays_do_not_compile_again():
     compiled = []
 

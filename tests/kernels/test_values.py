@@ -75,6 +75,22 @@ def test_every_form_equals_enumeration(kernel, options, seed, decay, normalize, 
         assert_allclose(jt.kernels.diagonal(both, **options), np.diag(expected), rtol=2e-6)
 
 
+@given(
+    seed=st.integers(0, 999),
+    decay=st.sampled_from([0.3, 1.7]),
+    normalize=st.booleans(),
+    max_length=st.sampled_from([None, 2]),
+    labels=st.sampled_from(["a", "aab", [*map(str, range(60))]]),
+    depth_bias=st.sampled_from([0.3, 1]),
+)
+def test_one_pair_equals_enumeration(seed, labels, depth_bias, **options):
+    x, y = random_trees(seed, 2, 80, labels, missing=seed % 2 / 10, depth_bias=depth_bias)
+    y = y[0], [*y[1], x] if seed % 3 == 0 else y[1]
+    value = jt.kernels.subpath(forest([x]), forest([y]), **options)
+    assert value.dtype == np.float32
+    assert_allclose(value, enumerated("subpath", [x], [y], **options), rtol=2e-6)
+
+
 @variants
 def test_deep_trees_in_float64(kernel, options, float64):
     trees = random_trees(1, count=5, most_nodes=40, labels="aaaaab", depth_bias=0.93)
