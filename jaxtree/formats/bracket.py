@@ -31,12 +31,12 @@ def parse(buffer: Buffer) -> Part:
         lambda i: f"{excerpt(stray.text(i))} does not follow a '{{', so it is no node's label",
     )
     nodes = np.flatnonzero(opens)
-    labels = before.take(nodes + 1).coded()
+    codes, names = before.take(nodes + 1).coded()
     if cutting.BACKSLASH in buffer.text:
-        labels = Coded(labels.codes, list(map(_unescaped, labels.names)))
+        names = [_unescaped(name) if "\\" in name else name for name in names]
     depths = depths.take(nodes) - 1
     records = buffer.record_at(positions[nodes[depths == 0]])
-    return Part(parents_from_depths(depths), labels, records=records)
+    return Part(parents_from_depths(depths), Coded(codes, names), records=records)
 
 
 def write(forest: Forest) -> list[str]:

@@ -13,12 +13,13 @@ from math import isnan
 import numpy as np
 from jaxtyping import Float
 
+from jaxtree.errors import JaxtreeError
 from jaxtree.formats import nexus, quotes
 from jaxtree.formats.parsing import nesting
-from jaxtree.formats.parsing.buffers import Buffer, BufferFormat, attempt
+from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
 from jaxtree.formats.parsing.parts import Part
 from jaxtree.formats.parsing.records import excerpt
-from jaxtree.formats.parsing.spans import Bytes, Coded, Spans
+from jaxtree.formats.parsing.spans import Bytes, Coded, Spans, count_before
 from jaxtree.trees.columns import as_column
 from jaxtree.trees.forest import Forest
 from jaxtree.trees.topology import by_depth, number_pairs, parents_from_depths
@@ -27,11 +28,11 @@ LENGTH, SUPPORT, COMMENT, EDGE = "branch_length", "support", "comment", "edge"
 OPEN, CLOSE, COMMA, COLON, SEMICOLON = b"(),:;"
 
 _HYBRID = re.compile(r"#(?:H|LGT|R)[0-9]+\Z")
-# As RAxML, BEAST, MrBayes, NHX and FigTree write it.
-_SUPPORT_IN_COMMENT = re.compile(
-    r"(?:\A|[&,:](?:posterior|prob|B|bootstrap|support|label)=)"
-    r"([0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)(?![^,: ])(?! [^&])"
-)
+_VALUE = r"([0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)(?![^,: ])(?! [^&])"
+_KEYS = ("posterior", "prob", "B", "bootstrap", "support", "label")  # BEAST, MrBayes, NHX, FigTree
+# A pattern that starts with a fixed character is found many times faster.
+_KEYED_SUPPORT = re.compile(f"=(?:{'|'.join(f'(?<=[&,:]{key}=)' for key in _KEYS)}){_VALUE}")
+_BARE_SUPPORT = re.compile(_VALUE)  # RAxML
 
 
 def cut(text: bytes, is_last: bool) -> Spans:
@@ -200,14 +201,21 @@ def _without_edge_numbers(notes: Spans, plain: Bytes) -> tuple[Spans, dict[str, 
 def _labels(
     buffer: Buffer, spans: Spans, is_inner: np.ndarray, tips: Mapping[str, str] | None
 ) -> Coded:
+    if b"#" in buffer.text:
+        _refuse_networks(buffer, spans)
+    escaped = np.zeros(0, np.intp)
+    if b"'" in buffer.text or b'"' in buffer.text:
+        spans, escaped = quotes.without_plain_quotes(spans)
     codes, words = spans.coded()
     names = [word or None for word in words]
-    if b"'" in buffer.text or b'"' in buffer.text:
-        names, causes = attempt(lambda word: quotes.unquoted(word) if word else None, words)
-        bad = np.flatnonzero(np.isin(codes, list(causes)))
-        buffer.refuse(spans.starts[bad], lambda i: causes[codes[bad[i]]])
-    if b"#" in buffer.text:
-        _refuse_networks(buffer, spans, Coded(codes, words))
+    causes = {}
+    for code in set(codes[escaped].tolist()):
+        try:
+            names[code] = quotes.unquoted(words[code])
+        except JaxtreeError as error:
+            causes[code] = error
+    bad = escaped[np.isin(codes[escaped], list(causes))] if causes else escaped[:0]
+    buffer.refuse(spans.starts[bad], lambda i: causes[codes[bad[i]]])
     if not tips:
         return Coded(codes, names)
     is_unlisted = np.array([bool(name and name.isdigit() and name not in tips) for name in words])
@@ -218,8 +226,11 @@ def _labels(
     return Coded(np.where(is_inner, codes, codes + len(names)), names + translated)
 
 
-def _refuse_networks(buffer: Buffer, spans: Spans, words: Coded) -> None:
+def _refuse_networks(buffer: Buffer, spans: Spans) -> None:
     """Extended Newick writes a hybrid once under each of its parents, with a tag such as #H1."""
+    signs = count_before(spans.data == ord("#"), np.array([spans.starts, spans.ends]))
+    spans = spans.take(signs[0] < signs[1])
+    words = spans.coded()
     tags = Coded.of([(found := _HYBRID.search(word)) and found[0] for word in words.names])
     codes = tags.codes[words.codes]
     tagged = np.flatnonzero(np.array(tags.names, bool)[codes])
@@ -249,7 +260,8 @@ def _supports(names: Spans, comments: Coded, is_inner: np.ndarray) -> Float[np.n
     """An inner node's label if that is a number, or else a value in its comment."""
     supports = np.full(len(is_inner), np.nan)
     for note in np.flatnonzero(is_inner & (comments.codes > 0)).tolist():
-        if found := _SUPPORT_IN_COMMENT.search(comments.names[comments.codes[note]]):
+        comment = comments.names[comments.codes[note]]
+        if found := _BARE_SUPPORT.match(comment) or _KEYED_SUPPORT.search(comment):
             supports[note] = float(found[1])
     named = np.flatnonzero(is_inner & (names.starts < names.ends))
     first = names.data[names.starts[named]]

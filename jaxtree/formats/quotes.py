@@ -8,7 +8,7 @@ from jaxtyping import Int
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.parsing import cutting
 from jaxtree.formats.parsing.records import excerpt
-from jaxtree.formats.parsing.spans import Bytes, Spans, is_space, runs
+from jaxtree.formats.parsing.spans import Bytes, Spans, count_before, is_space, runs
 
 COMMENT, COMMENT_END = b"[]"
 QUOTED = r"""'(?:[^'\\]++|''|\\.)*+'|"(?:[^"\\]++|""|\\.)*+\""""
@@ -43,10 +43,20 @@ def unquoted(word: str) -> str:
         return word
     if not _QUOTED.fullmatch(word):
         raise JaxtreeError(f"{excerpt(word)} is out of place; labels like it need quotes")
-    inner = word[1:-1]
-    if word[0] in inner or "\\" in inner:
-        return _ESCAPES[word[0]].sub(lambda escape: escape[0][1], inner)
-    return inner
+    return _ESCAPES[word[0]].sub(lambda escape: escape[0][1], word[1:-1])
+
+
+def without_plain_quotes(words: Spans) -> tuple[Spans, Int[np.ndarray, " left"]]:
+    """The words without their quotes, and which ones are left to `unquoted` for their escapes."""
+    data, starts, ends = words
+    is_quote = (data == ord("'")) | (data == ord('"'))
+    quoted = np.flatnonzero(is_quote[starts] & (starts < ends))
+    first, last = starts[quoted], ends[quoted] - 1
+    counts = count_before(is_quote | (data == cutting.BACKSLASH), np.array([first, last]))
+    is_plain = (counts[1] - counts[0] == 1) & (data[first] == data[last]) & (last - first > 1)
+    margins = np.zeros_like(starts)
+    margins[quoted[is_plain]] = 1
+    return Spans(data, starts + margins, ends - margins), quoted[~is_plain]
 
 
 def spell(label: str | None) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -14,7 +14,7 @@ from jaxtree.formats.parsing.spans import Coded
 from jaxtree.trees.columns import as_column, joined
 from jaxtree.trees.forest import Forest, Skipped
 from jaxtree.trees.topology import to_preorder
-from jaxtree.trees.vocabulary import Vocabulary
+from jaxtree.trees.vocabulary import MISSING, Vocabulary
 
 
 class Part(NamedTuple):
@@ -105,7 +105,7 @@ class Collector:
     def _begin(self) -> None:
         # A bytearray grows in place, so the forest is never held twice.
         self._parents, self._labels = bytearray(), bytearray()
-        self._codes: defaultdict[str | None, int] = defaultdict(count().__next__)
+        self._codes: defaultdict[str | None, int] = defaultdict(count(1).__next__, {None: 0})
         self._written: list[tuple[int, np.ndarray]] = []
         self._columns: list[tuple[Mapping[str, np.ndarray], int]] = []
         self._node_columns: list[tuple[Mapping[str, np.ndarray], int]] = []
@@ -141,8 +141,14 @@ class Collector:
 
     def forest(self) -> Forest:
         """Hand over everything that was added since the last call."""
-        vocabulary = Vocabulary(sorted(name for name in self._codes if name is not None))
-        codes, labels = vocabulary.codes(self._codes), np.frombuffer(self._labels, np.int32)
+        names: list[Any] = list(self._codes)
+        order = sorted(range(1, len(names)), key=names.__getitem__)
+        vocabulary = Vocabulary(map(names.__getitem__, order))
+        codes, labels = (
+            np.full(len(names), MISSING, np.int32),
+            np.frombuffer(self._labels, np.int32),
+        )
+        codes[order] = np.arange(len(order))
         for start in range(0, len(labels), 2**16):
             labels[start : start + 2**16] = codes.take(labels[start : start + 2**16])
         input_index = np.arange(self._nodes_given, self._nodes_given + self.num_nodes)
