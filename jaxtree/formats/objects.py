@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import conllu, dicts, markup, newick, python
+from jaxtree.formats import conllu, dicts, markup, python
 from jaxtree.formats.parsing import nesting
 from jaxtree.formats.parsing.parts import Collector
 from jaxtree.formats.parsing.records import INPUT_INDEX, Tree, excerpt, preorder
 from jaxtree.formats.parsing.skipping import one_by_one
+from jaxtree.formats.phylogenies import newick
 from jaxtree.trees.forest import Forest
 
 _TEXT = "this is text: use parse(), or write a lone node as (label,)"

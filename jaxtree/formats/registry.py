@@ -9,7 +9,6 @@ from jaxtree.formats import (
     conllu,
     html,
     inex,
-    newick,
     python,
     sexpr,
     sources,
@@ -20,6 +19,7 @@ from jaxtree.formats import (
 from jaxtree.formats.glycans import glycoct, iupac, kcf, wurcs
 from jaxtree.formats.parsing.buffers import BufferFormat
 from jaxtree.formats.parsing.records import DocumentFormat
+from jaxtree.formats.phylogenies import newick
 
 FORMATS: dict[str, DocumentFormat | BufferFormat] = {
     "sexpr": sexpr.FORMAT,

@@ -11,28 +11,19 @@ from itertools import pairwise
 from math import isnan
 
 import numpy as np
-from jaxtyping import Float
 
-from jaxtree.errors import JaxtreeError
-from jaxtree.formats import nexus, quotes
 from jaxtree.formats.parsing import nesting
 from jaxtree.formats.parsing.buffers import Buffer, BufferFormat
 from jaxtree.formats.parsing.parts import Part
 from jaxtree.formats.parsing.records import excerpt
-from jaxtree.formats.parsing.spans import Bytes, Coded, Spans, count_before
+from jaxtree.formats.parsing.spans import Bytes, Coded, Spans
+from jaxtree.formats.phylogenies import nexus, notes, quotes
 from jaxtree.trees.columns import as_column
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.topology import by_depth, number_pairs, parents_from_depths
+from jaxtree.trees.topology import by_depth, parents_from_depths
 
 LENGTH, SUPPORT, COMMENT, EDGE = "branch_length", "support", "comment", "edge"
 OPEN, CLOSE, COMMA, COLON, SEMICOLON = b"(),:;"
-
-_HYBRID = re.compile(r"#(?:H|LGT|R)[0-9]+\Z")
-_VALUE = r"([0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)(?![^,: ])(?! [^&])"
-_KEYS = ("posterior", "prob", "B", "bootstrap", "support", "label")  # BEAST, MrBayes, NHX, FigTree
-# A pattern that starts with a fixed character is found many times faster.
-_KEYED_SUPPORT = re.compile(f"=(?:{'|'.join(f'(?<=[&,:]{key}=)' for key in _KEYS)}){_VALUE}")
-_BARE_SUPPORT = re.compile(_VALUE)  # RAxML
 
 
 def cut(text: bytes, is_last: bool) -> Spans:
@@ -63,9 +54,9 @@ def parse(buffer: Buffer, tips: Mapping[str, str] | None = None) -> Part:
     buffer.refuse(
         positions[opens & follows_close], "a '(' follows a ')' with no ',' or ';' between them"
     )
-    notes = Spans(buffer.data, np.append(0, positions[:-1] + 1), positions)
-    notes.starts[before == nesting.END] = buffer.offsets[:-1]
-    _refuse_early_labels(buffer, notes.take(np.flatnonzero(opens & (notes.starts < positions))))
+    spans = Spans(buffer.data, np.append(0, positions[:-1] + 1), positions)
+    spans.starts[before == nesting.END] = buffer.offsets[:-1]
+    _refuse_early_labels(buffer, spans.take(np.flatnonzero(opens & (spans.starts < positions))))
 
     # A level's nodes stand in the same order in preorder as in postorder.
     depths = np.roll(depths, 1)
@@ -74,22 +65,25 @@ def parse(buffer: Buffer, tips: Mapping[str, str] | None = None) -> Part:
     note_of = np.empty(len(owned), np.intp)
     note_of[by_depth(node_depths)] = by_depth(depths.take(owned))
 
-    notes, facts = _without_edge_numbers(notes.take(owned), plain)
+    spans, edges = notes.without_edge_numbers(spans.take(owned), plain)
+    facts = {} if edges is None else {EDGE: edges}
     colons = tokens.positions.take(np.append(0, marks[:-1] + 1).take(owned))
-    names = notes._replace(ends=np.minimum(colons, notes.ends)).trimmed()
-    lengths = notes._replace(starts=np.minimum(colons + 1, notes.ends)).trimmed()
+    names = spans._replace(ends=np.minimum(colons, spans.ends)).trimmed()
+    lengths = spans._replace(starts=np.minimum(colons + 1, spans.ends)).trimmed()
     facts[LENGTH], others = lengths.numbers()
     buffer.refuse(
         lengths.starts[others],
         lambda i: f"the branch length {excerpt(lengths.text(others[i]))} is not a number",
     )
     is_inner = follows_close.take(owned)
-    codes, labels = _labels(buffer, names, is_inner, tips)
+    codes, labels = notes.labels(buffer, names, is_inner, tips)
     note = np.searchsorted(positions, np.minimum(comment_at, ends[buffer.record_at(comment_at)]))
     # A comment before a `(`, such as [&R], is no node's.
     is_kept = ~opens[note]
-    texts = _gathered(comments.take(is_kept), np.searchsorted(owned, note[is_kept]), len(owned))
-    facts[SUPPORT] = _supports(names, texts, is_inner)
+    texts = notes.gathered(
+        comments.take(is_kept), np.searchsorted(owned, note[is_kept]), len(owned)
+    )
+    facts[SUPPORT] = notes.supports(names, texts, is_inner)
     facts = {name: column.take(note_of) for name, column in facts.items()}
     facts[COMMENT] = Coded(texts.codes.take(note_of), texts.names).column()
     ids = None if buffer.ids is None else buffer.ids.tolist()
@@ -100,15 +94,15 @@ def parse(buffer: Buffer, tips: Mapping[str, str] | None = None) -> Part:
 
 def write(forest: Forest) -> list[str]:
     """Branch lengths, comments and jplace's edge numbers are written if the forest has them."""
-    notes = nesting.spelled(forest, quotes.spell).tolist()
+    texts = nesting.spelled(forest, quotes.spell).tolist()
     for name, form in [(LENGTH, ":{!r}"), (EDGE, "{{{:.0f}}}")]:
         column = as_column(name, forest.node_columns.get(name, []))
         if column.ndim == 1 and column.dtype.kind in "iuf":
             for node, value in enumerate(column.astype(float).tolist()):
-                notes[node] += "" if isnan(value) else form.format(value)
+                texts[node] += "" if isnan(value) else form.format(value)
     for node, comment in enumerate(forest.node_columns.get(COMMENT, ())):
         if comment:
-            notes[node] += "[" + re.sub(r"[\]\n\r]", " ", str(comment)) + "]"
+            texts[node] += "[" + re.sub(r"[\]\n\r]", " ", str(comment)) + "]"
     parents = [*forest.parents.tolist(), -1]
     pieces = []
     for node, entering in nesting.walk(parents[:-1]):
@@ -116,7 +110,7 @@ def write(forest: Forest) -> list[str]:
         if entering:
             pieces.append("," * (0 <= parents[node] < node - 1) + "(" * is_inner)
         else:
-            pieces.append(")" * is_inner + notes[node])
+            pieces.append(")" * is_inner + texts[node])
     bounds = pairwise((2 * forest.offsets).tolist())
     return ["".join(pieces[start:end]) + ";" for start, end in bounds]
 
@@ -174,106 +168,16 @@ def _end_at_semicolons(buffer: Buffer, plain: Bytes) -> np.ndarray:
     return ends
 
 
-def _refuse_early_labels(buffer: Buffer, notes: Spans) -> None:
-    """Nothing may stand before a `(`, but for the number of trees that PHYLIP puts first."""
-    is_first = buffer.offsets[buffer.record_at(notes.starts)] == notes.starts
-    notes = notes.trimmed()
-    early = [i for i in notes.filled() if not (is_first[i] and notes.text(i).isdigit())]
+def _refuse_early_labels(buffer: Buffer, spans: Spans) -> None:
+    """Nothing may stand before a `(`, but for the counts that PHYLIP and PAML put first."""
+    is_first = buffer.offsets[buffer.record_at(spans.starts)] == spans.starts
+    spans = spans.trimmed()
+    early = [
+        i for i in spans.filled() if not (is_first[i] and spans.text(i).replace(" ", "").isdigit())
+    ]
     buffer.refuse(
-        notes.starts[early], lambda i: f"{excerpt(notes.text(early[i]))} stands before a '('"
+        spans.starts[early], lambda i: f"{excerpt(spans.text(early[i]))} stands before a '('"
     )
-
-
-def _without_edge_numbers(notes: Spans, plain: Bytes) -> tuple[Spans, dict[str, np.ndarray]]:
-    """jplace ends a note with the number of its edge in braces."""
-    if not len(braces := np.flatnonzero(plain == ord("{"))):
-        return notes, {}
-    data, starts, ends = notes.trimmed()
-    last = braces[np.searchsorted(braces, ends) - 1]
-    marked = np.flatnonzero((plain[ends - 1] == ord("}")) & (starts <= last) & (last < ends))
-    edges = np.full(len(starts), np.nan)
-    edges[marked] = Spans(data, last[marked] + 1, ends[marked] - 1).numbers()[0]
-    if (is_absent := np.isnan(edges)).all():
-        return notes, {}
-    return notes._replace(ends=np.where(is_absent, notes.ends, last)), {EDGE: edges}
-
-
-def _labels(
-    buffer: Buffer, spans: Spans, is_inner: np.ndarray, tips: Mapping[str, str] | None
-) -> Coded:
-    if b"#" in buffer.text:
-        _refuse_networks(buffer, spans)
-    escaped = np.zeros(0, np.intp)
-    if b"'" in buffer.text or b'"' in buffer.text:
-        spans, escaped = quotes.without_plain_quotes(spans)
-    codes, words = spans.coded()
-    names = [word or None for word in words]
-    causes = {}
-    for code in set(codes[escaped].tolist()):
-        try:
-            names[code] = quotes.unquoted(words[code])
-        except JaxtreeError as error:
-            causes[code] = error
-    bad = escaped[np.isin(codes[escaped], list(causes))] if causes else escaped[:0]
-    buffer.refuse(spans.starts[bad], lambda i: causes[codes[bad[i]]])
-    if not tips:
-        return Coded(codes, names)
-    is_unlisted = np.array([bool(name and name.isdigit() and name not in tips) for name in words])
-    bad = np.flatnonzero(is_unlisted[codes] & ~is_inner)
-    buffer.refuse(spans.starts[bad], lambda i: f"the tip {words[codes[bad[i]]]} is no listed taxon")
-    # A number after a `)` is a support value, and no taxon.
-    translated = [name and tips.get(name, name) for name in names]
-    return Coded(np.where(is_inner, codes, codes + len(names)), names + translated)
-
-
-def _refuse_networks(buffer: Buffer, spans: Spans) -> None:
-    """Extended Newick writes a hybrid once under each of its parents, with a tag such as #H1."""
-    signs = count_before(spans.data == ord("#"), np.array([spans.starts, spans.ends]))
-    spans = spans.take(signs[0] < signs[1])
-    words = spans.coded()
-    tags = Coded.of([(found := _HYBRID.search(word)) and found[0] for word in words.names])
-    codes = tags.codes[words.codes]
-    tagged = np.flatnonzero(np.array(tags.names, bool)[codes])
-    hybrids = number_pairs(buffer.record_at(spans.starts[tagged]), codes[tagged])
-    twice = tagged[np.bincount(hybrids)[hybrids] > 1]
-    buffer.refuse(
-        spans.starts[twice],
-        lambda i: (
-            f"{tags.names[codes[twice[i]]]!r} has several parents: this is a network, no tree"
-        ),
-    )
-
-
-def _gathered(comments: Spans, owners: np.ndarray, num_notes: int) -> Coded:
-    """The comments of each note, joined by spaces."""
-    codes = np.zeros(num_notes, np.int32)
-    if not len(owners):
-        return Coded(codes, [""])
-    texts = comments.coded().column()
-    is_first = np.diff(owners, prepend=-1) > 0
-    texts[~is_first] = " " + texts[~is_first]
-    codes[owners[is_first]] = np.arange(is_first.sum()) + 1
-    return Coded(codes, ["", *np.add.reduceat(texts, np.flatnonzero(is_first))])
-
-
-def _supports(names: Spans, comments: Coded, is_inner: np.ndarray) -> Float[np.ndarray, " notes"]:
-    """An inner node's label if that is a number, or else a value in its comment."""
-    supports = np.full(len(is_inner), np.nan)
-    for note in np.flatnonzero(is_inner & (comments.codes > 0)).tolist():
-        comment = comments.names[comments.codes[note]]
-        if found := _BARE_SUPPORT.match(comment) or _KEYED_SUPPORT.search(comment):
-            supports[note] = float(found[1])
-    named = np.flatnonzero(is_inner & (names.starts < names.ends))
-    first = names.data[names.starts[named]]
-    named = named[(first >= ord(".")) & (first <= ord("9"))]
-    if len(named):
-        data, starts, ends = names.take(named)
-        # Of IQ-TREE's 82.5/96, the last is the bootstrap.
-        slashes = np.append(0, np.flatnonzero(data == ord("/")) + 1)
-        starts = np.maximum(starts, slashes[np.searchsorted(slashes, ends, "right") - 1])
-        values = Spans(data, starts, ends).numbers()[0]
-        supports[named] = np.where(np.isnan(values), supports[named], values)
-    return supports
 
 
 ENDINGS = (".nwk", ".newick", ".nhx", ".nw", ".tre", ".tree", ".trees", ".treefile", ".contree")

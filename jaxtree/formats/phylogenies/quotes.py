@@ -8,7 +8,7 @@ from jaxtyping import Int
 from jaxtree.errors import JaxtreeError
 from jaxtree.formats.parsing import cutting
 from jaxtree.formats.parsing.records import excerpt
-from jaxtree.formats.parsing.spans import Bytes, Spans, count_before, is_space, runs
+from jaxtree.formats.parsing.spans import Bytes, Spans, count_before, is_space
 
 COMMENT, COMMENT_END = b"[]"
 QUOTED = r"""'(?:[^'\\]++|''|\\.)*+'|"(?:[^"\\]++|""|\\.)*+\""""
@@ -24,7 +24,7 @@ def find(text: bytes, record_ends: Int[np.ndarray, " records"]) -> tuple[Spans, 
     One that is never closed runs to the end of its record.
     """
     data = np.frombuffer(text, np.uint8)
-    found = [_quoted(data, quote) for quote in b"'\"" if quote in text]
+    found = [_quoted(text, quote) for quote in b"'\"" if quote in text]
     if COMMENT in text:
         starts = np.flatnonzero(data == COMMENT)
         found.append((starts, _next_after(np.flatnonzero(data == COMMENT_END) + 1, starts, data)))
@@ -68,11 +68,14 @@ def spell(label: str | None) -> str:
     return "'" + _NEEDS_ESCAPE.sub(r"\g<0>\g<0>", label) + "'"
 
 
-def _quoted(data: Bytes, quote: int) -> tuple[np.ndarray, np.ndarray]:
+def _quoted(text: bytes, quote: int) -> tuple[np.ndarray, np.ndarray]:
     """Each quote that might open a label, and where that label would end."""
+    data = np.frombuffer(text, np.uint8)
     is_quote = data == quote
-    is_quote[cutting.escaped(data)] = False
-    _, starts, ends = runs(data, is_quote)
+    if cutting.BACKSLASH in text:
+        is_quote[cutting.escaped(data)] = False
+    marks = np.flatnonzero(is_quote)
+    starts, ends = marks[np.diff(marks, prepend=-2) > 1], marks[np.diff(marks, append=-2) != 1] + 1
     # A doubled quote stands for one, so only an odd run closes a label.
     is_odd = (ends - starts) % 2 == 1
     label_ends = np.where(is_odd, _next_after(ends[is_odd], ends, data), ends)

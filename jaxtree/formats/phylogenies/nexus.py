@@ -8,8 +8,8 @@ from itertools import chain
 import numpy as np
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.formats import quotes
 from jaxtree.formats.parsing.buffers import Buffer
+from jaxtree.formats.phylogenies import quotes
 
 _COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"  # PAUP* puts comments within comments
 _SKIPPED = rf"(?:\s++|{_COMMENT})*+"

@@ -1,0 +1,1 @@
+"""Newick, and the NEXUS files that wrap it."""
