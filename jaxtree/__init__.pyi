@@ -1,8 +1,10 @@
 from . import bayes as bayes
 from . import datasets as datasets
+from . import emissions as emissions
 from . import inference as inference
 from . import kernels as kernels
 from . import plot as plot
+from . import transitions as transitions
 from .compilation_cache import cache_compiled_code as cache_compiled_code
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import JaxtreeError as JaxtreeError
@@ -28,12 +30,13 @@ from .models.markov import PSTMM as PSTMM
 from .models.markov import PTMM as PTMM
 from .models.mixture import Mixture as Mixture
 from .models.model import Model as Model
+from .models.spec import Spec as Spec
 from .models.stateless import LabelModel as LabelModel
 from .models.stateless import LabelPairModel as LabelPairModel
-from .models.tables import table as table
 from .packing.batch import Batch as Batch
 from .packing.batch import pack as pack
 from .packing.minibatches import minibatches as minibatches
+from .parts.axes import table as table
 from .results.fit import Fit as Fit
 from .results.posterior import Posterior as Posterior
 from .storage.model_file import load as load

@@ -87,7 +87,7 @@ def _ways(cls, label, parent_label, own, parent, elder):
 def explanations(model, tree):
     """Every way to generate one tree: the component, the states, and the table entries used."""
     mixed = isinstance(model, jt.Mixture)
-    cls = model.component if mixed else type(model)
+    cls = model.spec.cls
     labels, parents = tree.codes_in(model.vocabulary).tolist(), tree.parents.tolist()
     elders = [
         max((j for j in range(i) if parents[j] == p), default=None) for i, p in enumerate(parents)

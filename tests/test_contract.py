@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxtree as jt
+from jaxtree.models.query import Query
 from tests.reference import CLASSES, enumerate_tree, labelings, random_forest, random_model
 
 TREES = jt.concatenate([random_forest([1, 2, 3, 4, 5, 5]), jt.parse(["(a b c (a b c))"], "sexpr")])
@@ -70,7 +71,7 @@ def test_log_emissions(model):
 
 def test_missing_labels(model):
     trees = TREES.map_labels({"b": None})
-    if getattr(model, "component", type(model)) is jt.LabelPairModel:
+    if model.spec.cls is jt.LabelPairModel:
         with pytest.raises(jt.JaxtreeError, match=r"tree \d+ has a missing label"):
             model.log_prob(trees)
     else:
@@ -130,7 +131,7 @@ def test_samplers_follow_the_model_for_copies_of_one_tree(model):
 
 
 def test_jit_and_vmap_give_padded_results(model):
-    batch, other = jt.pack(TREES, model.vocabulary), random_model(type(model), seed=1)
+    batch, other = jt.pack(TREES, model.vocabulary), random_model(model.spec, seed=1)
     both = jax.tree.map(lambda *tables: jnp.stack(tables), model, other)
     query = jax.jit(jax.vmap(lambda m, b: (m.log_prob(b), m.posterior(b)), (0, None)))
     scores, posteriors = query(both, batch)
@@ -189,7 +190,7 @@ def test_an_empty_forest(model):
 
 
 def test_pickle(model):
-    assert pickle.loads(pickle.dumps(type(model))) is type(model)
+    assert pickle.loads(pickle.dumps(model.spec)) == model.spec
     assert_allclose(pickle.loads(pickle.dumps(model)).log_prob(TREES), model.log_prob(TREES))
 
 
@@ -219,9 +220,10 @@ def test_em_follows_the_enumerated_counts_and_never_descends(model):
 
 def test_drawn_counts_average_to_the_expected_counts(model):
     copies = TREES[np.arange(7000) % len(TREES)]
-    batch = jt.pack(copies, model.vocabulary)
-    log = jax.tree.map(jnp.log, model.tables)
-    drawn = model.family.draw_counts(log, batch, batch.tree_mask * 1.0, jax.random.key(0))
-    for count, expected in zip(drawn, model.expected_counts(copies), strict=True):
+    query, family, log = Query(model, copies), model.spec.family, model.log_parameters()
+    mass = family.draw_mass(log, query.data, query.weights(), jax.random.key(0))
+    drawn = family.statistics(log, query.data.rows, mass)
+    for name, expected in model.expected_counts(copies)._asdict().items():
+        count = drawn[name]
         assert not (count % 1).any()
         assert (abs(count - expected) <= 6 * np.sqrt(expected) + 1).all()

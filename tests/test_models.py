@@ -94,7 +94,9 @@ def test_without_an_emission_table():
     assert_allclose(blind.log_prob(trees, log_emissions=extra), MODEL.log_prob(trees), rtol=1e-6)
     score = jax.jit(lambda batch: blind.log_prob(batch, log_emissions=extra))(batch)
     assert_allclose(score[batch.tree_mask], MODEL.log_prob(trees), rtol=1e-6)
-    assert_allclose(blind.log_prob(trees), 0, atol=1e-6)
+    for query in (blind.log_prob, blind.posterior, blind.viterbi):
+        with pytest.raises(jt.JaxtreeError, match="observes nothing"):
+            query(trees)
 
 
 def test_derived_scores():
@@ -115,7 +117,7 @@ def test_fill_missing_takes_the_likeliest_label():
 def test_a_mixture_of_given_models_clusters_trees():
     parts = [jt.LabelModel(p, ["a", "b"]) for p in ([0.9, 0.1], [0.2, 0.8])]
     mixture = jt.Mixture([0.5, 0.5], parts)
-    assert type(mixture) is jt.Mixture.of(jt.LabelModel, 2)
+    assert isinstance(mixture, jt.Mixture.of(jt.LabelModel, 2))
     assert_allclose(mixture.responsibilities(parse("(a a)")), [[81 / 85, 4 / 85]], rtol=1e-5)
     assert_allclose(mixture.components[1].emission, [0.2, 0.8])
 

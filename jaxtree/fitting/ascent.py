@@ -4,23 +4,23 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
-from jaxtree.fitting.problem import Arrays, log_of
+from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress
+from jaxtree.parts.tables import float_type, log_of
 from jaxtree.results.fit import CONVERGED, FELL, OUT_OF_STEPS, STALLED
 
-Update = Callable[[Arrays], tuple[float, Arrays]]
-"""From positive masses, such as pseudo-counts, to their objective and the next masses."""
+Update = Callable[[Point], tuple[float, Point]]
+"""From a point whose tables are positive masses, such as counts, to its objective and the next."""
 
 
-class Point(NamedTuple):
-    masses: Arrays
+class Visit(NamedTuple):
+    masses: Point
     objective: float
-    following: Arrays
+    following: Point
 
 
 class Run(NamedTuple):
@@ -36,23 +36,31 @@ class Stopping(NamedTuple):
 
     max_iter: int
     tol: float
+    unit: float
+    """About the largest weight of a tree. An objective below that counts as zero."""
+
+    def __repr__(self) -> str:
+        return f"Stopping(max_iter={self.max_iter!r}, tol={self.tol!r})"
+
+    def checked(self) -> "Stopping":
+        check_count("max_iter", self.max_iter, 0)
+        if self.tol is None or not self.tol >= 0:
+            raise JaxtreeError(f"tol must be a number of at least 0, not {self.tol!r}")
+        return self
 
     def is_small(self, gain: float, objective: float) -> bool:
-        return gain < self.tol * max(abs(objective), 1)
+        return gain < self.tol * max(abs(objective), self.unit)
 
     def reason(self, history: np.ndarray) -> str:
         return OUT_OF_STEPS if len(history) > self.max_iter else ""
 
 
 def best_run(
-    run: Callable[[int], Run], restarts: int, stopping: Stopping, progress: Progress
+    run: Callable[[int], Run], restarts: int, progress: Progress
 ) -> tuple[Run, np.ndarray]:
     """The best of `run(restart)`, with a warning if it had not converged, and all the ends."""
     with progress:
-        check_count("max_iter", stopping.max_iter, 0)
         check_count("restarts", restarts)
-        if stopping.tol is None or not stopping.tol >= 0:
-            raise JaxtreeError(f"tol must be a number of at least 0, not {stopping.tol!r}")
         best = run(0)
         ends = [best.history[-1]]
         for latest in map(run, range(1, restarts)):
@@ -71,30 +79,30 @@ def best_run(
 
 
 def ascend(
+    problem: Problem,
     update: Update,
-    start: Arrays,
+    start: Point,
     stopping: Stopping,
     accelerate: bool,
-    size: float,
     progress: Progress,
     stage: str,
 ) -> Run:
-    """Climb in rounds, and end with masses. `size` is the data's, in nodes.
+    """Climb in rounds, and end with masses.
 
     A round is one step; or with `accelerate`, two steps and then a leap along their curve, if that
     leads higher (SQUAREM, Varadhan and Roland 2008).
     """
-    rounding = 50 * float(jnp.finfo(jnp.result_type(float)).eps)
+    rounding = 50 * float(np.finfo(float_type()).eps)
 
-    def at(masses: Arrays) -> Point:
-        return Point(masses, *update(masses))
+    def at(masses: Point) -> Visit:
+        return Visit(masses, *update(masses))
 
-    def moved(run: Run, point: Point) -> Run:
+    def moved(run: Run, point: Visit) -> Run:
         if (loss := run.end.objective - point.objective) <= 0:
             history = np.append(run.history, point.objective)
             progress.bar.set_postfix(objective=f"{point.objective:.7g}", refresh=False)
             return Run(point, history, stopping.reason(history))
-        is_noise = loss <= rounding * (abs(run.end.objective) + size)
+        is_noise = loss <= rounding * (abs(run.end.objective) + problem.size)
         return run._replace(stop_reason=CONVERGED if is_noise else FELL)
 
     def round_(_: int, state: tuple[Run, float, float]) -> tuple[Run, float, float] | None:
@@ -108,7 +116,9 @@ def ascend(
         if run.stop_reason != FELL and is_whole and stopping.is_small(reached - settled, reached):
             run = run._replace(stop_reason=CONVERGED)
         if accelerate and not run.stop_reason:
-            leap, length = _leap(first.end.masses, run.end.masses, run.end.following, reach)
+            leap, length = _leap(
+                problem, first.end.masses, run.end.masses, run.end.following, reach
+            )
             if (tried := at(leap)).objective >= reached:
                 return moved(run, tried), reached, reach * (3 if length == reach else 1)
             reach = max(length / 3, 1.0)
@@ -121,18 +131,27 @@ def ascend(
     return run._replace(end=run.end.masses)
 
 
-def _leap(first: Arrays, second: Arrays, third: Arrays, reach: float) -> tuple[Arrays, float]:
-    """Extrapolate the logarithms, which keeps masses positive and zeros zero."""
+def _leap(
+    problem: Problem, first: Point, second: Point, third: Point, reach: float
+) -> tuple[Point, float]:
+    """Extrapolate a table by its logarithms, which keeps masses positive and zeros zero."""
     slopes, bends = {}, {}
-    for name, mass in third.items():
-        alive = (first[name] > 0) & (second[name] > 0) & (mass > 0)
-        a, b, c = (log_of(np.where(alive, each[name], 1)) for each in (first, second, third))
+    weights: dict[str, Any] = {}
+    for name, last in third.items():
+        a, b, c, weights[name] = first[name], second[name], last, problem.size / max(last.size, 1)
+        if name in problem.support:
+            alive = (a > 0) & (b > 0) & (c > 0)
+            a, b, c, weights[name] = *(log_of(np.where(alive, t, 1)) for t in (a, b, c)), last
         slopes[name], bends[name] = b - a, c - 2 * b + a
 
-    def size(change: Arrays) -> float:
-        return sum(float((third[name] * change[name] ** 2).sum()) for name in sorted(third)) ** 0.5
+    def size(change: Point) -> float:
+        return (
+            sum(float((weights[name] * change[name] ** 2).sum()) for name in sorted(third)) ** 0.5
+        )
 
-    length = min(max(size(slopes) / max(size(bends), 1e-300), 1), reach)
-    # Bounded, so that no leap buries an entry deeper than later steps can bring it back from.
-    changes = {k: 2 * (length - 1) * slopes[k] + (length**2 - 1) * bends[k] for k in third}
-    return {k: third[k] * np.exp(np.clip(changes[k], -3, 3)) for k in third}, length
+    length, leap = min(max(size(slopes) / max(size(bends), 1e-300), 1), reach), {}
+    for name, last in third.items():
+        # Bounded, so that no leap buries an entry deeper than later steps can bring it back from.
+        change = np.clip(2 * (length - 1) * slopes[name] + (length**2 - 1) * bends[name], -3, 3)
+        leap[name] = last * np.exp(change) if name in problem.support else last + change
+    return leap, length

@@ -1,66 +1,124 @@
 """The weighted trees of a fit, in memory or in shards, as something to sum over."""
 
-import zlib
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
-from jaxtree.models.model import Model
-from jaxtree.models.query import Query, checked_weights
-from jaxtree.packing.batch import Batch, on_device
+from jaxtree.models.data import Data, Extra, nameless, read_rows
+from jaxtree.models.query import Query, Reader, checked_weights, stream_options
+from jaxtree.packing.batch import Batch
 from jaxtree.storage.shards import Shards
 from jaxtree.trees.forest import Forest
-from jaxtree.trees.vocabulary import Vocabulary
 
-Vector = Float[np.ndarray, " length"]
-Summand = Callable[[Batch, Float[np.ndarray, " trees"]], Vector]
-"""From a batch and its padded weights, to what they add to a sum."""
+Total = TypeVar("Total")
+Weights = Float[np.ndarray, " trees"]
 
 
-class InMemory:
-    def __init__(self, model: Model, trees: Forest, weights: ArrayLike | None) -> None:
-        self.weights = checked_weights(weights, len(trees))
-        self.batch = on_device(Query(model, trees, shared=True).batch)
-        self.padded_weights = _padded(self.weights, self.batch)
-        self._model, self._forest = model, trees
+class Source:
+    """Training trees.
 
-    def identity(self) -> list[np.ndarray]:
-        return [self._forest.parents, self._forest.codes_in(self._model.vocabulary)]
+    Attributes:
+        weights: That of each tree.
+        unit: A power of two near the largest. Float32 sums take the weights in this unit.
+        num_batches: How many terms a sum has.
+    """
 
-    def sum(self, summand: Summand, length: int, inputs: list[np.ndarray]) -> Vector:
-        return summand(self.batch, self.padded_weights)
+    num_batches = 1
 
-
-class InShards:
-    def __init__(self, model: Model, trees: Shards, weights: ArrayLike | None) -> None:
-        self.weights = checked_weights(weights, len(trees))
-        self._model, self._shards = model, trees
+    def __init__(self, trees: Forest | Shards, weights: ArrayLike | None) -> None:
+        self.trees, self.weights = trees, checked_weights(weights, len(trees))
+        if not self.weights.any():
+            raise JaxtreeError("there is nothing to fit: no tree, or none with a weight above 0")
+        self.unit = 2.0 ** math.floor(math.log2(self.weights.max()))
 
     def identity(self) -> list[np.ndarray]:
-        return [np.array([*self._shards.index.hashes, *self._shards.index.labels])]
+        """Arrays that tell these trees from others."""
+        raise NotImplementedError
 
-    def sum(self, summand: Summand, length: int, inputs: list[np.ndarray]) -> Vector:
-        """The sum over all the shards. Every process must have the same `inputs`."""
-        mark = zlib.crc32(b"".join(array.tobytes() for array in inputs))
+    def sum(self, summand: Callable[[Data, Weights], Total], like: Total, inputs: Any) -> Total:
+        """The float64 sum of `summand(batch, weights)`, which must be linear in the weights.
 
-        def add(batch: Batch, trees: slice, total: Vector) -> None:
-            self._model.family.check(batch)
-            nameless = replace(batch, vocabulary=Vocabulary())
-            total[:-1] += summand(nameless, _padded(self.weights[trees], batch))
+        Args:
+            summand: Gives a pytree of arrays.
+            like: One with the same shapes.
+            inputs: What the summand depends on, for processes to check that they agree.
+        """
+        raise NotImplementedError
+
+    def _padded(self, batch: Batch, trees: slice = slice(None)) -> Weights:
+        weights = self.weights[trees] / self.unit
+        return np.pad(weights, (0, len(batch.tree_mask) - len(weights)))
+
+
+class InMemory(Source):
+    trees: Forest
+
+    def __init__(
+        self, model: Reader, trees: Forest, weights: ArrayLike | None, extra: Extra
+    ) -> None:
+        super().__init__(trees, weights)
+        self.data: Data = jax.device_put(Query(model, trees, *extra, shared=True).data)
+        self.padded_weights = self._padded(self.data.batch)
+        self._labels = model.vocabulary if model.spec.labels else None
+
+    def identity(self) -> list[np.ndarray]:
+        labels = [] if self._labels is None else [self.trees.codes_in(self._labels)]
+        rows = self.data.rows
+        seen = jax.tree.leaves([() if rows.base is None else rows, self.data.extra])
+        return [self.trees.parents, *labels, *map(np.asarray, seen)]
+
+    def sum(self, summand: Callable[[Data, Weights], Total], like: Total, inputs: Any) -> Total:
+        total = summand(self.data, self.padded_weights)
+        return jax.tree.map(lambda values: np.asarray(values, np.float64) * self.unit, total)
+
+
+class InShards(Source):
+    trees: Shards
+
+    def __init__(
+        self, model: Reader, trees: Shards, weights: ArrayLike | None, extra: Extra
+    ) -> None:
+        if not extra.is_empty:
+            raise JaxtreeError("shards take no log_emissions or log_transitions; use node columns")
+        super().__init__(trees, weights)
+        self._model, self.num_batches = model, len(trees.index.trees)
+
+    def identity(self) -> list[np.ndarray]:
+        return [np.array([*self.trees.index.hashes, *self.trees.index.labels])]
+
+    def sum(self, summand: Callable[[Data, Weights], Total], like: Total, inputs: Any) -> Total:
+        leaves, structure = jax.tree.flatten(like)
+        ends, mark, model = (
+            np.cumsum([np.size(leaf) for leaf in leaves]),
+            _mark(inputs),
+            self._model,
+        )
+
+        def add(batch: Batch, trees: slice, total: np.ndarray) -> None:
+            data = Data(nameless(batch), read_rows(model.spec, batch, model.num_states))
+            found = jax.tree.leaves(summand(data, self._padded(batch, trees)))
+            total[:-1] += np.concatenate(found, axis=None)
             total[-1] += mark
 
-        total = self._shards.sum(add, length + 1, self._model.vocabulary)
-        if total[-1] != mark * len(self._shards.index.trees):
+        total = self.trees.sum(add, ends[-1] + 1, *stream_options(model))
+        if not math.isclose(total[-1], mark * self.num_batches, rel_tol=1e-9, abs_tol=1e-5):
             raise JaxtreeError(
                 "the processes of this fit are not at the same step; give them all the same "
                 "options, and one checkpoint file that they share"
             )
-        return total[:-1]
+        pieces = zip(np.split(total * self.unit, ends), leaves, strict=False)
+        return jax.tree.unflatten(
+            structure, [flat.reshape(np.shape(leaf)) for flat, leaf in pieces]
+        )
 
 
-def _padded(weights: np.ndarray, batch: Batch) -> np.ndarray:
-    return np.pad(weights, (0, len(batch.tree_mask) - len(weights)))
+def _mark(inputs: Any) -> float:
+    """A number that differs between unequal inputs, but not by how a CPU rounds."""
+    values = np.concatenate([np.zeros(1), *jax.tree.leaves(inputs)], axis=None)
+    return float(np.tanh(values / 4) @ (np.arange(len(values)) * 0.618 % 1 - 0.5))

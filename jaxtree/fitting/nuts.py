@@ -2,32 +2,29 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
-import jax
 from jax.typing import ArrayLike
-from jaxtyping import PRNGKeyArray
-from numpyro.infer import NUTS
+from jaxtyping import Array
 from numpyro.infer.util import log_density
 
-from jaxtree.bayes.draws import from_chains
-from jaxtree.bayes.sites import latent_values
 from jaxtree.errors import check_count, check_fraction
 from jaxtree.files import Location
-from jaxtree.fitting.chains import Chains, run_chains
-from jaxtree.fitting.density import Density
-from jaxtree.fitting.joint import Sites, first_key, joint, tables_at
-from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Frozen, Problem
-from jaxtree.models.families import Family
-from jaxtree.models.model import Model
+from jaxtree.fitting.chains import Plan, run_chains
+from jaxtree.fitting.density import Density, density_of
+from jaxtree.fitting.draws import sampled_posterior
+from jaxtree.fitting.hamiltonian import Tuning, nuts_step
+from jaxtree.fitting.joint import Sites, first_key, joint, points_at, sites_at
+from jaxtree.fitting.problem import Problem
+from jaxtree.fitting.template import Fittable, Frozen
+from jaxtree.models.data import Extra
+from jaxtree.models.family import Family
 from jaxtree.models.query import Trees
-from jaxtree.results import Fitted
+from jaxtree.parts.priors import Prior
 from jaxtree.results.posterior import Posterior
 
 
 def fit_nuts(
-    model: Fitted | type[Model],
+    model: Fittable,
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -35,6 +32,8 @@ def fit_nuts(
     prior: Prior = None,
     weights: ArrayLike | None = None,
     frozen: Frozen = None,
+    log_emissions: ArrayLike | None = None,
+    log_transitions: ArrayLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: Location | None = None,
@@ -49,37 +48,27 @@ def fit_nuts(
     The options are those of `fit_em`, but any `prior` above 0 will do; the last two go to NumPyro's
     `NUTS`. Each chain starts from the model given, or else from a MAP fit of its own.
     """
-    problem = Problem(
-        model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
+    extra = Extra(log_emissions, log_transitions)
+    problem = Problem.of(
+        model, trees, num_states, vocabulary, prior, weights, frozen, seed, extra, for_mode=False
     )
-    plan = Chains(num_chains, num_warmup, num_samples)
+    plan = Plan(num_chains, num_warmup, num_samples)
     check_fraction("target_accept_prob", target_accept_prob)
-    check_count("max_tree_depth", max_tree_depth)
-    settings = num_warmup, target_accept_prob, max_tree_depth
-    move = partial(_nuts_step, problem.template.family, settings, problem.density())
+    tuning = Tuning(num_warmup, target_accept_prob, check_count("max_tree_depth", max_tree_depth))
+    loop = problem.progress("fit_nuts", progress, checkpoint, plan, tuple(tuning))
+    move = partial(nuts_step, _potential, problem.family, tuning, density_of(problem))
     sites, diverging = run_chains(
         problem,
         plan,
-        problem.progress("fit_nuts", progress, checkpoint, plan, settings),
-        begin=lambda chain, start: move(first_key(seed, chain), latent_values(start), None),
-        step=lambda chain, index, state: move(state.rng_key, state.z, state),
+        loop,
+        begin=lambda chain, start: move(first_key(seed, chain), sites_at(problem, start), None),
+        step=lambda chain, index, state: move(None, state.z, state),
         keep=lambda state: (state.z, state.diverging),
     )
-    return from_chains(problem, tables_at(problem, sites, len(diverging)), num_chains, diverging)
-
-
-# The kernel is built inside `jit` and the data are arguments, so that all chains and all fits of
-# one size share the compiled code.
-@partial(jax.jit, static_argnums=(0, 1))
-def _nuts_step(
-    family: Family, settings: tuple, data: Density, key: PRNGKeyArray, start: Sites, state: Any
-) -> Any:
-    """The next state; or without a `state`, the first."""
-    num_warmup, accept, depth = settings
-    kernel = NUTS(
-        potential_fn=lambda sites: -log_density(joint, (family, data), {}, sites)[0],
-        target_accept_prob=accept,
-        max_tree_depth=depth,
+    return sampled_posterior(
+        problem, points_at(problem, sites, len(diverging)), num_chains, diverging
     )
-    first = kernel.init(key, num_warmup, start, (), {})
-    return first if state is None else kernel.sample(state, (), {})
+
+
+def _potential(family: Family, density: Density, sites: Sites) -> Array:
+    return -log_density(joint, (family, density), {}, sites)[0]

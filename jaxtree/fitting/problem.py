@@ -1,8 +1,8 @@
-"""What all the fitters share: the checked options, the packed trees, and starting points."""
+"""One fitting task: the model to be, the trees and the prior; and the E-step that joins them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,50 +10,83 @@ from jax.typing import ArrayLike
 
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
-from jaxtree.fitting.data import InMemory, InShards
-from jaxtree.fitting.density import Density
-from jaxtree.fitting.priors import Prior, by_table, checked_concentration, default_concentration
+from jaxtree.fitting.data import InMemory, InShards, Source, Weights
 from jaxtree.fitting.progress import Progress
-from jaxtree.models.mixture import Mixture
-from jaxtree.models.model import Model, model_of
-from jaxtree.models.query import Trees
-from jaxtree.models.tables import Tables, as_table
+from jaxtree.fitting.template import Fittable, Frozen, Template, make_template
+from jaxtree.models.data import Data, Extra
+from jaxtree.models.family import Mass, own
+from jaxtree.models.model import Model
+from jaxtree.models.priors import Summaries, has_default_priors, resolve_priors, summarise
+from jaxtree.models.query import Query, Trees
 from jaxtree.packing.batch import Batch
-from jaxtree.results import Fitted
+from jaxtree.parts.part import Arrays, Part
+from jaxtree.parts.priors import Prior, is_flat
+from jaxtree.parts.tables import Log, log_of
+from jaxtree.parts.unconstrained import constrain, coordinate_shape
 from jaxtree.storage.shards import Shards
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.vocabulary import Vocabulary
 
-Arrays = dict[str, np.ndarray]
-"""By name, an array for each table that is being fitted."""
+MAX_FITTED_ENTRIES = 2**26
 
-Frozen = str | Iterable[str] | Mapping[str, ArrayLike] | None
+Point = dict[str, np.ndarray]
+"""Where a fit stands: each fitted table, and each continuous parameter's coordinates."""
 
 
-def table_shapes(cls: Any, num_states: int | None, num_labels: int) -> dict[str, tuple[int, ...]]:
-    """The shape of each table of a model class, which must be given states if it has any."""
-    if not (isinstance(cls, type) and issubclass(cls, Model) and cls.axes):
-        hint = "; use Mixture.of(cls, num_components)" if cls is Mixture else ""
-        raise JaxtreeError(f"{cls!r} is not a model class with tables{hint}")
-    if not cls.has_states() and num_states not in (None, 1):
-        raise JaxtreeError(f"{cls.__name__} has no hidden states, so leave out num_states")
-    states = check_count("num_states", num_states) if cls.has_states() else 1
-    return {name: axes.shape(name, states, num_labels) for name, axes in cls.axes.items()}
+class Expectation(NamedTuple):
+    """The result of an E-step."""
+
+    log_likelihood: float
+    statistics: Arrays
+    """The counts of each fitted table, and the statistics of the conjugate parts."""
+    mass: Callable[[Data, Weights], Mass]
+    """That of a batch, for the parts that no statistics sum up."""
 
 
 class Problem:
-    """One fitting task. `fit_em` documents the options.
+    """What all the fitters share.
 
     Attributes:
-        template: The model to start from, or else any model of the right class and shapes.
-        support: Which entries of each fitted table may be other than zero.
         size: The weighted number of nodes.
-        concentration: The prior for each fitted table.
+        concentration: The prior of each fitted table; 1 outside its support.
+        priors: That of each fitted continuous parameter.
+        is_flat: Whether those priors only set the coordinates, for maximum likelihood.
+        conjugate: The parts whose continuous parameters have closed-form updates.
+        stepped: The other parts that have continuous parameters to fit.
     """
 
     def __init__(
         self,
-        model: Fitted | type[Model],
+        template: Template,
+        source: Source,
+        extra: Extra,
+        prior: Prior,
+        seed: int,
+        for_mode: bool,
+    ) -> None:
+        self.template, self.source, self.extra, self.seed = template, source, extra, seed
+        self.spec, self.family, self.support = template.spec, template.spec.family, template.support
+        self.is_flat, self.summaries = for_mode and is_flat(prior), self._summarise()
+        self.size = float(self.summaries.labels.sum())
+        names = [*self.support, *template.continuous]
+        priors = resolve_priors(template, prior, names, self.summaries, template.given, for_mode)
+        self.priors = {name: priors[name] for name in template.continuous}
+        self.concentration = {k: self._concentration(k, priors[k], for_mode) for k in self.support}
+        parts = zip(self.spec.parts, self.summaries.parts, strict=True)
+        self.conjugate: tuple[Part, ...] = tuple(
+            part
+            for part, summary in parts
+            if part.is_conjugate(summary)
+            and has_default_priors(part, prior)
+            and len(own(part, self.priors)) == len(part.axes())
+        )
+        with_priors = (part for part in self.spec.parts if own(part, self.priors))
+        self.stepped = tuple(part for part in with_priors if part not in self.conjugate)
+        self.device_priors = jax.device_put(self.priors)
+
+    @classmethod
+    def of(
+        cls,
+        model: Fittable,
         trees: Trees,
         num_states: int | None,
         vocabulary: Iterable[str] | None,
@@ -61,170 +94,136 @@ class Problem:
         weights: ArrayLike | None,
         frozen: Frozen,
         seed: int,
+        extra: Extra,
         *,
         for_mode: bool,
-    ) -> None:
-        self.seed, self.has_start = check_count("seed", seed, 0), isinstance(model, Fitted)
+    ) -> "Problem":
+        """From a fitter's arguments, which `fit_em` documents."""
         if isinstance(trees, Batch):
-            if weights is not None and np.shape(weights) == trees.tree_mask.shape:
-                weights = np.asarray(weights)[np.asarray(trees.tree_mask)]
+            weights = _without_padding(weights, trees.tree_mask)
+            extra = Extra(*(_without_padding(each, trees.node_mask) for each in extra))
             vocabulary = trees.vocabulary if vocabulary is None else vocabulary
             trees = trees.unpack()
-        self.trees = trees if isinstance(trees, Shards) else as_forest(trees)
-        if self.has_start:
-            self.template = _checked_start(model_of(model), num_states, vocabulary)
-        else:
-            self.template = self._uniform(model, num_states, vocabulary, prior)
-        fixed = self._freeze(frozen)
+        given = trees if isinstance(trees, Shards) else as_forest(trees)
+        template = make_template(model, given, num_states, vocabulary, frozen, not is_flat(prior))
+        if not template.spec.observed and extra.is_empty:
+            raise JaxtreeError(
+                "there is nothing to fit: the model sees no labels, and has no observations "
+                "and no log_emissions"
+            )
+        source: Any = InShards if isinstance(given, Shards) else InMemory
+        data = source(template, given, weights, extra)
+        return cls(template, data, extra, prior, check_count("seed", seed, 0), for_mode)
 
-        source: Any = InShards if isinstance(trees, Shards) else InMemory
-        self._data = source(self.template, trees, weights)
-        self.weights: np.ndarray = self._data.weights
-        if not self.weights.any():
-            raise JaxtreeError("there is nothing to fit: no tree, or none with a weight above 0")
-        self._tables = {
-            k: np.asarray(t, np.float64) for k, t in self.template.tables._asdict().items()
-        }
-        self.support = {
-            name: table > 0 for name, table in self._tables.items() if name not in fixed
-        }
-        if not self.support:
-            raise JaxtreeError("there is nothing to fit: every table is frozen")
-        label_counts = self._count_labels()
-        self.size = float(label_counts.sum())
-        self.concentration = self._concentration(prior, label_counts[1:], for_mode)
-
-    def require_memory(self) -> Forest:
+    def in_memory(self) -> InMemory:
         """The trees, for a fitter that cannot stream them."""
-        if isinstance(self.trees, Shards):
+        if not isinstance(self.source, InMemory):
             raise JaxtreeError("only fit_em and fit_vb take Shards; give this fitter a Forest")
-        return self.trees
+        return self.source
 
     def progress(
         self, name: str, progress: bool | None, checkpoint: Location | None, *options: Any
     ) -> Progress:
-        """The loop for a fitter with these further `options`."""
-        fingerprint = hashlib.sha256()
+        """The loop for a fitter that iterates, with these further `options`."""
+        if (entries := sum(map(np.size, self.support.values()))) > MAX_FITTED_ENTRIES:
+            raise JaxtreeError(
+                f"{name} would fit {entries:,} table entries, past its limit of "
+                f"{MAX_FITTED_ENTRIES:,}; use fewer states, or merge rare labels"
+            )
+        fingerprint, template = hashlib.sha256(), self.template
         if checkpoint is not None:
-            kind = type(self.template).__name__, self.template.vocabulary, jax.enable_x64.value
-            facts = name, *options, *kind, self.seed, self.has_start, list(self.support)
+            kind = self.spec.__name__, template.vocabulary, jax.enable_x64.value
+            facts = name, *options, *kind, self.seed, template.has_start, list(self.support)
             fingerprint.update(ascii(facts).encode())
-            tables = *self._tables.values(), *self.concentration.values()
-            for array in (*tables, self.weights, *self._data.identity()):
-                fingerprint.update(array.tobytes())
+            others = {k: v for k, v in template.given.items() if k not in template.tables}
+            continuous = jax.tree.leaves([others, self.priors, self.is_flat if self.priors else ()])
+            tables = *template.tables.values(), *self.concentration.values()
+            for array in (*tables, self.source.weights, *self.source.identity(), *continuous):
+                fingerprint.update(np.asarray(array).tobytes())
         return Progress(name, progress, checkpoint, fingerprint.hexdigest())
 
-    def start(self, restart: int) -> Arrays:
-        """The user's model at first; else rows drawn uniformly from the simplex."""
-        if self.has_start and restart == 0:
-            return {name: self._tables[name] for name in self.support}
-        rng = np.random.default_rng([self.seed, restart])
-        return {
-            k: normalised(rng.exponential(size=on.shape) * on) for k, on in self.support.items()
-        }
+    def parameters(self, log_tables: Mapping[str, Any], point: Point) -> tuple[Log, float]:
+        """All the parameters, and the log prior of the continuous ones, which `point` places."""
+        log = self.template.frozen_log | dict(log_tables)
+        if not self.priors:
+            return log, 0.0
+        values, log_prior = constrain(self.device_priors, {k: point[k] for k in self.priors})
+        return log | jax.device_get(values), 0.0 if self.is_flat else float(log_prior)
 
-    def with_frozen(self, log: Mapping[str, Any]) -> Tables:
-        """Log tables for the family: these, and the frozen ones."""
-        frozen = {name: log_of(table) for name, table in self._tables.items() if name not in log}
-        return self.template.Tables(**frozen, **log)
+    def origin(self) -> Point:
+        """Zeros, in the shape of each continuous parameter's coordinates."""
+        shapes = self.template.shapes
+        return {k: np.zeros(coordinate_shape(prior, shapes[k])) for k, prior in self.priors.items()}
 
-    def density(self) -> Density:
-        self.require_memory()
-        prior = self.with_frozen({}), self.support, self.concentration
-        return Density(*jax.device_put((*prior, self._data.batch, self._data.padded_weights)))
+    def log_at(self, point: Point) -> Log:
+        return self.parameters({name: log_of(point[name]) for name in self.support}, point)[0]
 
-    def expect(self, log: Arrays) -> tuple[float, Arrays]:
-        """The E-step: the weighted log-likelihood, and the expected counts."""
-        tables, ends = self.with_frozen(log), np.cumsum([1, *map(np.size, log.values())])
+    def expect(self, log: Log) -> Expectation:
+        """The E-step."""
+        kept: list[Mass] = []
 
-        def summand(batch: Batch, weights: Any) -> np.ndarray:
-            scores, counts = self.template.family.count(tables, batch, weights)
+        def summand(data: Data, weights: Weights) -> tuple[Any, Log]:
+            scores, mass = self.family.count(log, data, weights)
+            kept.extend([mass] * isinstance(self.source, InMemory))
             # In float64, so that small gains show.
             total = np.where(weights > 0, np.asarray(scores), 0) @ weights
-            return np.concatenate([total, *(getattr(counts, name) for name in log)], axis=None)
+            return total, self.statistics(log, data, mass)
 
-        total, *flat, _ = np.split(self._data.sum(summand, ends[-1], list(log.values())), ends)
-        return float(total[0]), {k: c.reshape(log[k].shape) for k, c in zip(log, flat, strict=True)}
+        def mass(data: Data, weights: Weights) -> Mass:
+            return kept[0] if kept else self.family.count(log, data, weights)[1]
 
-    def refuse_impossible(self, tables: Arrays) -> None:
-        """Name a tree that these tables rule out, if there is one."""
-        if np.isfinite(self.expect({name: log_of(table) for name, table in tables.items()})[0]):
+        total, statistics = self.source.sum(summand, (0.0, self.statistics_like()), log)
+        return Expectation(float(total), statistics, mass)
+
+    def statistics(self, log: Log, data: Data, mass: Mass, key: Any = None) -> Log:
+        found = self.family.statistics(log, data.rows, mass, self.conjugate, key)
+        return {name: values for name, values in found.items() if name not in self.template.frozen}
+
+    def statistics_like(self) -> Arrays:
+        shapes = self.template.shapes
+        names = [part.prefix + name for part in self.conjugate for name in part.axes()]
+        return self.support | {name: np.broadcast_to(0, (*shapes[name], 2)) for name in names}
+
+    def model(self, point: Point) -> Model:
+        log = self.parameters({}, point)[0]
+        return self.template.model(
+            {k: point[k] for k in self.support} | {k: log[k] for k in self.priors}
+        )
+
+    def refuse_impossible(self, point: Point) -> None:
+        """Name a tree that the model at this point rules out, if there is one."""
+        if np.isfinite(self.expect(self.log_at(point)).log_likelihood):
             return
-        scores = np.asarray(self.model(tables).log_prob(self.trees))
-        tree = np.argmax(~(scores > -np.inf) & (self.weights > 0))
-        name = f"tree {tree}" if isinstance(self.trees, Shards) else self.trees.describe(int(tree))
+        trees = self.source.trees
+        scores = np.asarray(self.model(point).log_prob(trees, **self.extra._asdict()))
+        tree = int(np.argmax(~(scores > -np.inf) & (self.source.weights > 0)))
+        name = trees.describe(tree) if isinstance(trees, Forest) else f"tree {tree}"
         raise JaxtreeError(
             f"{name} is impossible under the starting model, whose zeros stay zero; "
             "remove the tree, or the zeros that forbid it"
         )
 
-    def model(self, tables: Arrays) -> Model:
-        return self.template.replace(**tables)
+    def _summarise(self) -> Summaries:
+        def summand(data: Data, weights: Weights) -> Summaries:
+            return summarise(self.template, data, weights)
 
-    def _uniform(
-        self, cls: Any, num_states: int | None, labels: Iterable[str] | None, prior: Prior
-    ) -> Model:
-        if labels is None:
-            present = self.trees.labels_present()
-            is_flat = not isinstance(prior, Mapping | tuple | None) and np.array_equal(prior, 1)
-            labels = present if is_flat else present.with_unknown()
-        if not (labels := Vocabulary(labels)):
-            raise JaxtreeError("there is nothing to fit: the trees have no labels")
-        shapes = table_shapes(cls, num_states, len(labels))
-        return cls(*(np.full(shape, 1 / shape[-1]) for shape in shapes.values()), labels)
+        like: Any = None
+        if isinstance(trees := self.source.trees, Shards):
+            one = Query(self.template, next(iter(trees))[:1])
+            like = summand(one.data, np.asarray(one.weights()))
+        return self.source.sum(summand, like, self.source.weights)
 
-    def _freeze(self, frozen: Frozen) -> set[str]:
-        names = {frozen} if isinstance(frozen, str) else set(() if frozen is None else frozen)
-        if unknown := names - self.template.axes.keys():
-            known = ", ".join(self.template.axes)
-            raise JaxtreeError(f"cannot freeze {min(unknown)!r}: the tables are {known}")
-        if isinstance(frozen, Mapping):
-            self.template = self.template.replace(**{k: as_table(k, v) for k, v in frozen.items()})
-        elif names and not self.has_start:
+    def _concentration(self, name: str, values: np.ndarray, for_mode: bool) -> np.ndarray:
+        support = self.support[name]
+        values = np.where(support, values, 1) if name in self.template.given else values
+        if for_mode and values.min() < 1:
             raise JaxtreeError(
-                "frozen tables need values: pass a model to start from, or a dict of tables"
+                f"the prior for {name} is {values.min():g}, but below 1 the posterior "
+                "density has no maximum; use at least 1, or fit_vb or a sampler"
             )
-        return names
-
-    def _count_labels(self) -> np.ndarray:
-        """The weighted number of nodes with a missing label, and with each of the others."""
-        length = len(self.template.vocabulary) + 1
-
-        def summand(batch: Batch, weights: np.ndarray) -> np.ndarray:
-            node_weights = weights[np.asarray(batch.tree_index)] * np.asarray(batch.node_mask)
-            return np.bincount(np.asarray(batch.labels) + 1, node_weights, length)
-
-        return self._data.sum(summand, length, [self.weights])
-
-    def _concentration(self, prior: Prior, label_counts: np.ndarray, for_mode: bool) -> Arrays:
-        given, axes = by_table(prior, list(self.template.axes)), self.template.axes
-        result = {}
-        for name, support in self.support.items():
-            default = default_concentration(axes[name], support.shape[-1], label_counts, for_mode)
-            values = checked_concentration(name, given.get(name, default), support.shape)
-            if for_mode and (values[support] < 1).any():
-                raise JaxtreeError(
-                    f"the prior for {name} is {values[support].min():g}, but below 1 the posterior "
-                    "density has no maximum; use at least 1, or fit_vb or a sampler"
-                )
-            result[name] = np.where(support, values, 1)
-        return result
+        return np.broadcast_to(values, support.shape)
 
 
-def _checked_start(model: Model, num_states: int | None, labels: Iterable[str] | None) -> Model:
-    if num_states not in (None, model.num_states):
-        raise JaxtreeError(f"num_states is {num_states}, but the model has {model.num_states}")
-    if labels is not None and Vocabulary(labels) != model.vocabulary:
-        raise JaxtreeError("the vocabulary given, or the batch's, is not the starting model's")
-    if any(table is None for table in model.tables):
-        raise JaxtreeError("a model without emissions is fitted with jaxtree.bayes.factor or optax")
-    return model.replace()
-
-
-def normalised(mass: np.ndarray) -> np.ndarray:
-    return mass / mass.sum(-1, keepdims=True)
-
-
-def log_of(table: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(table)
+def _without_padding(values: Any, mask: Any) -> Any:
+    is_padded = np.shape(values)[:1] == mask.shape
+    return np.asarray(values)[np.asarray(mask)] if is_padded else values

@@ -82,19 +82,32 @@ class Progress:
         leaves, structure = jax.tree.flatten(like)
         if len(leaves) != len(saved):
             raise JaxtreeError(f"{self._path}: this is the checkpoint of another optimizer")
-        pairs = zip(leaves, saved, strict=True)
-        return jax.tree.unflatten(
-            structure, [a if hasattr(b, "ndim") else a.item() for b, a in pairs]
-        )
+        return jax.tree.unflatten(structure, list(map(_unstored, leaves, saved)))
 
     def _keep(self, stage: str, done: int, state: Any) -> None:
         if self._path is None:
             self._due = np.inf
             return
         start, stages = time.monotonic(), self._stages
-        stages[stage] = done, jax.tree.leaves(state)
+        stages[stage] = done, list(map(_storable, jax.tree.leaves(state)))
         sizes = {name: (count, len(leaves)) for name, (count, leaves) in stages.items()}
         arrays = {f"{k}.{i}": a for k, (_, leaves) in stages.items() for i, a in enumerate(leaves)}
         header = {"fingerprint": self._fingerprint, "stages": sizes}
         write_archive(self._path, "checkpoint", header, arrays)
         self._due = start + max(_WORK_PER_WRITE * (time.monotonic() - start), _LEAST_PAUSE)
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _storable(leaf: Any) -> np.ndarray:
+    """An archive holds neither JAX's random keys nor floats that NumPy lacks, such as bfloat16."""
+    values = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return values if values.dtype.isbuiltin != 2 else values.astype(np.float32)
+
+
+def _unstored(like: Any, saved: np.ndarray) -> Any:
+    if _is_key(like):
+        return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(like))  # type: ignore[arg-type]
+    return saved.astype(like.dtype, copy=False) if hasattr(like, "ndim") else saved.item()

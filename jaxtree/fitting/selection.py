@@ -11,8 +11,10 @@ from jaxtyping import Float, Int
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.fitting.em import fit_em
 from jaxtree.fitting.progress import progress_bar
+from jaxtree.fitting.template import bound_to
 from jaxtree.models.model import Model
 from jaxtree.models.query import checked_weights
+from jaxtree.models.spec import Spec, spec_of
 from jaxtree.results.fit import Fit
 from jaxtree.trees.forest import Forest, as_forest
 
@@ -47,7 +49,7 @@ class Selection:
 
 
 def select_states(
-    cls: type[Model],
+    cls: type[Model] | Spec,
     trees: Forest,
     num_states: Iterable[int],
     *,
@@ -74,7 +76,10 @@ def select_states(
         raise JaxtreeError(f"cannot cut {len(trees)} trees into {folds} folds")
     fold = np.random.default_rng(seed).permutation(len(trees)) % folds
     weight = checked_weights(weights, len(trees))
-    labels = trees.labels_present().with_unknown() if vocabulary is None else list(vocabulary)
+    extra = {name: options.get(name) for name in ("log_emissions", "log_transitions")}
+    if held_out is not None and any(each is not None for each in extra.values()):
+        raise JaxtreeError("log_emissions and log_transitions are of `trees`, so use folds")
+    cls, labels = bound_to(spec_of(cls), as_forest(trees), vocabulary, allow_unseen=True)
     options |= {"vocabulary": labels, "seed": seed, "progress": False}
 
     fits, scores = [], np.zeros((len(tried), len(trees if held_out is None else held_out)))
@@ -87,7 +92,7 @@ def select_states(
                 fit = fit_em(
                     cls, trees, num_states=states, weights=weight * (fold != part), **options
                 )
-                own[fold == part] = np.asarray(fit.model.log_prob(trees))[fold == part]
+                own[fold == part] = np.asarray(fit.model.log_prob(trees, **extra))[fold == part]
             bar.update()
 
     counted = weight if held_out is None else np.ones(len(held_out))
@@ -96,10 +101,10 @@ def select_states(
     with np.errstate(invalid="ignore"):
         gaps = scores - scores[means.argmax()] - (means - means.max())[:, None]
     errors = np.sqrt(np.average(gaps**2, 1, counted) / counted.sum())
-    bic = [_bic(fit.model, trees[weight > 0], weight[weight > 0]) for fit in fits]
+    bic = [_bic(fit.model, fit.model.log_prob(trees, **extra), weight) for fit in fits]
     return Selection(np.array(tried), means, errors, np.array(bic), tuple(fits))
 
 
-def _bic(model: Model, trees: Forest, weights: np.ndarray) -> float:
-    log_likelihood = np.asarray(model.log_prob(trees)) @ weights
+def _bic(model: Model, scores: ArrayLike, weights: np.ndarray) -> float:
+    log_likelihood = np.where(weights > 0, scores, 0) @ weights
     return float(model.num_parameters * np.log(weights.sum()) - 2 * log_likelihood)

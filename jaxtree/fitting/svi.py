@@ -1,6 +1,7 @@
 """Stochastic variational inference, by NumPyro, with the states summed out."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,25 +15,25 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from numpyro.distributions import Normal
 from numpyro.infer import SVI, Trace_ELBO
 
-from jaxtree.bayes.draws import check_draws, stack_of
-from jaxtree.bayes.sites import latent_values
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.files import Location
-from jaxtree.fitting.density import Density
+from jaxtree.fitting.density import Density, density_of
+from jaxtree.fitting.draws import check_draws, continuous_values, variational_posterior
 from jaxtree.fitting.em import chain_start
-from jaxtree.fitting.joint import Sites, first_key, joint, tables_at
-from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Frozen, Problem
-from jaxtree.models.families import Family
-from jaxtree.models.model import Model
-from jaxtree.models.query import Trees
+from jaxtree.fitting.joint import Sites, first_key, joint, points_at, sites_at
+from jaxtree.fitting.optimizers import check_optimizer
+from jaxtree.fitting.problem import Problem
+from jaxtree.fitting.template import Fittable, Frozen
+from jaxtree.models.data import Data, Extra, nameless, read_rows
+from jaxtree.models.family import Family
+from jaxtree.models.query import Trees, without_labels
 from jaxtree.packing.minibatches import Minibatches, minibatches
-from jaxtree.results import Fitted
+from jaxtree.parts.priors import Prior
 from jaxtree.results.posterior import Posterior
 
 
 def fit_svi(
-    model: Fitted | type[Model],
+    model: Fittable,
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -40,6 +41,8 @@ def fit_svi(
     prior: Prior = None,
     weights: ArrayLike | None = None,
     frozen: Frozen = None,
+    log_emissions: ArrayLike | None = None,
+    log_transitions: ArrayLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: Location | None = None,
@@ -55,15 +58,16 @@ def fit_svi(
     falling rate. `.elbo` is estimated on all the trees from `num_samples` draws, and `.history`
     holds each step's noisy estimate. `.model` is the mean of the draws.
     """
-    problem = Problem(
-        model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
+    extra = Extra(log_emissions, log_transitions)
+    problem = Problem.of(
+        model, trees, num_states, vocabulary, prior, weights, frozen, seed, extra, for_mode=False
     )
     check_count("num_steps", num_steps)
     check_draws(problem, num_samples)
-    rng, data, stack = np.random.default_rng(seed), problem.density(), None
+    optimizer = check_optimizer(optimizer or _adam(num_steps), "fit_svi", False)
+    rng, density, stack = np.random.default_rng(seed), density_of(problem), None
     if batch_size is not None:
-        size = check_count("batch_size", batch_size)
-        stack = minibatches(problem.require_memory(), size, problem.template.vocabulary, seed=seed)
+        stack = _minibatches(problem, check_count("batch_size", batch_size), seed)
 
     count = 1 if stack is None else len(stack)
     order = np.concatenate([rng.permutation(count) for _ in range(num_steps // count + 1)])
@@ -78,9 +82,8 @@ def fit_svi(
 
     with problem.progress("fit_svi", progress, checkpoint, num_steps, batch_size) as loop:
         # With minibatches, a pass over all the trees is what the user wants to avoid.
-        start = latent_values(chain_start(problem, 0, loop, 200 if stack is None else 10))
-        family, optimizer = problem.template.family, optimizer or _adam(num_steps)
-        step = partial(_svi_step, family, optimizer, data, start)
+        start = sites_at(problem, chain_start(problem, 0, loop, 200 if stack is None else 10))
+        step = partial(_svi_step, problem.family, optimizer, density, start)
         first = step(first_key(seed, 0), None, None, 0)[0], np.zeros(num_steps)
         state, history = loop.iterate("steps", first, advance, num_steps)
 
@@ -92,15 +95,11 @@ def fit_svi(
     for site, at in start.items():
         centre, spread = fitted[f"{site}.centre"], np.exp(fitted[f"{site}.spread"])
         sites[site] = rng.normal(centre, spread, (num_samples, *at.shape))
-    draws = tables_at(problem, sites, num_samples)
-    return Posterior(
-        problem.model({name: table.mean(0) for name, table in draws.items()}),
-        stack_of(problem, draws),
-        history=history,
-        elbo=-float(np.mean(losses)),
-        fitted_to=problem.require_memory(),
-        weights=problem.weights,
-    )
+    draws = points_at(problem, sites, num_samples)
+    mean = {name: np.exp(draws[name]).mean(0, np.float64) for name in problem.support}
+    mean |= {name: values.mean(0) for name, values in continuous_values(problem, draws).items()}
+    model = problem.template.model(mean)
+    return variational_posterior(problem, model, draws, history, -float(np.mean(losses)))
 
 
 # The guide is built inside `jit` and the data are arguments, so that all fits of one size share the
@@ -109,7 +108,7 @@ def fit_svi(
 def _svi_step(
     family: Family,
     optimizer: optax.GradientTransformation,
-    data: Density,
+    density: Density,
     start: Sites,
     key: PRNGKeyArray,
     state: Any,
@@ -118,21 +117,44 @@ def _svi_step(
 ) -> tuple[Any, Array | None, Sites]:
     """The next state, and the loss and the guide's parameters at this one; or the first state."""
 
-    def guide(data: Density) -> None:
+    def guide(density: Density) -> None:
         for site, at in start.items():
-            spread = numpyro.param(f"{site}.spread", jnp.full_like(at, np.log(0.1)))
+            spread = numpyro.param(
+                f"{site}.spread", jnp.full_like(at, np.log(0.01 if site in density.priors else 0.1))
+            )
             centre = numpyro.param(f"{site}.centre", at)
             numpyro.sample(site, Normal(centre, jnp.exp(spread)).to_event())
 
     if stack is not None:
-        batch = stack[index]
-        weights = data.weights[stack.trees[index]] * batch.tree_mask * len(stack)
-        data = data._replace(batch=batch, weights=weights)
+        density = _on_minibatch(family, density, stack, index)
     svi = SVI(partial(joint, family), guide, optimizer, Trace_ELBO())
-    first = svi.init(key, data)
+    first = svi.init(key, density)
     if state is None:
         return first, None, {}
-    return *svi.update(state._replace(rng_key=key), data), svi.get_params(state)
+    return *svi.update(state._replace(rng_key=key), density), svi.get_params(state)
+
+
+def _minibatches(problem: Problem, size: int, seed: int) -> Minibatches:
+    trees, spec = problem.in_memory().trees, problem.spec
+    trees = replace(trees, node_columns={name: trees.node_columns[name] for name in spec.columns})
+    trees = trees if spec.labels else without_labels(trees)
+    return minibatches(trees, size, problem.template.vocabulary, seed=seed)
+
+
+def _on_minibatch(
+    family: Family, density: Density, stack: Minibatches, index: Int[Array, ""]
+) -> Density:
+    """The density with one minibatch in the place of all the trees."""
+    batch, log = stack[index], density.frozen | density.support
+    weights = jnp.where(batch.tree_mask, density.weights[stack.trees[index]] * len(stack), 0)
+
+    def of_nodes(values: Array) -> Array:
+        is_real = batch.node_mask.reshape(-1, *[1] * (values.ndim - 1))
+        return jnp.where(is_real, values[stack.nodes[index]], 0)
+
+    rows = read_rows(family.spec, batch, family.num_states(log))
+    data = Data(nameless(batch), rows, jax.tree.map(of_nodes, density.data.extra))
+    return density._replace(data=data, weights=weights)
 
 
 @cache

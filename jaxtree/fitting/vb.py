@@ -6,21 +6,23 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import digamma, gammaln
 
-from jaxtree.bayes.draws import check_draws, log_dirichlet, stack_of
 from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
+from jaxtree.fitting.draws import check_draws, log_dirichlet, variational_posterior
 from jaxtree.fitting.em import chain_start
-from jaxtree.fitting.priors import Prior
-from jaxtree.fitting.problem import Arrays, Frozen, Problem, log_of, normalised
-from jaxtree.models.model import Model
+from jaxtree.fitting.laplace import check_laplace, laplace_draws
+from jaxtree.fitting.m_step import step_continuous
+from jaxtree.fitting.problem import Point, Problem
+from jaxtree.fitting.template import Fittable, Frozen
+from jaxtree.models.data import Extra
 from jaxtree.models.query import Trees
-from jaxtree.results import Fitted
+from jaxtree.parts.priors import Prior
+from jaxtree.parts.tables import float_type, normalised
 from jaxtree.results.posterior import Posterior
-from jaxtree.trees.forest import Forest
 
 
 def fit_vb(
-    model: Fitted | type[Model],
+    model: Fittable,
     trees: Trees,
     *,
     num_states: int | None = None,
@@ -28,6 +30,8 @@ def fit_vb(
     prior: Prior = None,
     weights: ArrayLike | None = None,
     frozen: Frozen = None,
+    log_emissions: ArrayLike | None = None,
+    log_transitions: ArrayLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: Location | None = None,
@@ -39,45 +43,47 @@ def fit_vb(
     """Approximate the posterior by independent Dirichlet rows. No step lowers the bound.
 
     The options are those of `fit_em`, but any `prior` above 0 will do. The result's `.model` is the
-    approximation's mean, and it holds `num_samples` draws.
+    approximation's mean, and it holds `num_samples` draws. Parameters other than tables are fitted
+    to their mode and spread by Laplace's method, and `.elbo` is then an estimate, not a bound.
     """
-    problem = Problem(
-        model, trees, num_states, vocabulary, prior, weights, frozen, seed, for_mode=False
+    extra = Extra(log_emissions, log_transitions)
+    problem = Problem.of(
+        model, trees, num_states, vocabulary, prior, weights, frozen, seed, extra, for_mode=False
     )
     check_draws(problem, num_samples)
+    check_laplace(problem)
+    stopping = Stopping(max_iter, tol, problem.source.unit).checked()
+    loop = problem.progress("fit_vb", progress, checkpoint, stopping)
     priors = {name: problem.concentration[name] * on for name, on in problem.support.items()}
     prior_volume = sum(map(_log_volume, priors.values()))
 
-    def update(masses: Arrays) -> tuple[float, Arrays]:
-        log = {name: _expected_log(masses[name]) for name in priors}
-        bound, counts = problem.expect(log)
-        for name, on in problem.support.items():
-            mass = masses[name]
-            bound += _log_volume(mass) + (priors[name] - mass)[on] @ log[name][on]
-        return bound - prior_volume, {name: priors[name] + counts[name] for name in masses}
+    def expected_logs(masses: Point) -> Point:
+        return {name: _expected_log(masses[name]) for name in priors}
 
-    stopping = Stopping(max_iter, tol)
-    loop = problem.progress("fit_vb", progress, checkpoint, stopping)
+    def update(masses: Point) -> tuple[float, Point]:
+        log, bound = problem.parameters(expected_logs(masses), masses)
+        found = problem.expect(log)
+        if not np.isfinite(bound := bound + found.log_likelihood):
+            return bound, masses
+        following = step_continuous(problem, masses, log, found, problem.stepped)
+        for name, on in problem.support.items():
+            mass, following[name] = masses[name], priors[name] + found.statistics[name]
+            bound += _log_volume(mass) + (priors[name] - mass)[on] @ log[name][on]
+        return bound - prior_volume, following
 
     def run(restart: int) -> Run:
         # From a random start, VB prunes states before they have found anything to explain.
-        log = {name: log_of(table) for name, table in chain_start(problem, restart, loop).items()}
-        counts = problem.expect(log)[1]
-        start = {name: priors[name] + counts[name] for name in priors}
-        return ascend(update, start, stopping, True, problem.size, loop, f"start {restart + 1}")
+        start = chain_start(problem, restart, loop)
+        counts = problem.expect(problem.log_at(start)).statistics
+        start |= {name: priors[name] + counts[name] for name in priors}
+        return ascend(problem, update, start, stopping, True, loop, f"start {restart + 1}")
 
-    best, _ = best_run(run, restarts, stopping, loop)
-    rng = np.random.default_rng(seed)
-    draws = {k: np.exp(log_dirichlet(rng, best.end[k], num_samples)) for k in priors}
-    in_memory = isinstance(problem.trees, Forest)
-    return Posterior(
-        problem.model({name: normalised(mass) for name, mass in best.end.items()}),
-        stack_of(problem, draws),
-        history=best.history,
-        elbo=float(best.history[-1]),
-        fitted_to=problem.trees if in_memory else None,
-        weights=problem.weights if in_memory else None,
-    )
+    best, rng = best_run(run, restarts, loop)[0], np.random.default_rng(seed)
+    draws = {k: log_dirichlet(rng, best.end[k], num_samples, float_type()) for k in priors}
+    spread, log_volume = laplace_draws(problem, expected_logs(best.end), best.end, rng, num_samples)
+    mean = problem.model(best.end | {name: normalised(best.end[name]) for name in priors})
+    elbo = float(best.history[-1]) + log_volume
+    return variational_posterior(problem, mean, draws | spread, best.history, elbo)
 
 
 def _expected_log(mass: np.ndarray) -> np.ndarray:

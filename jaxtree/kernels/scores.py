@@ -9,6 +9,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.kernels.inputs import check_gram_size, float_type
 from jaxtree.kernels.product import BLOCK_ENTRIES, empty_gram, slices
 from jaxtree.models.model import model_of
+from jaxtree.parts.tables import as_table
 from jaxtree.results import Fitted
 from jaxtree.trees.forest import Forest, as_forest
 
@@ -39,7 +40,12 @@ def fisher_scores(
     structural zero, and every entry of an impossible tree, is 0.
     """
     model = model_of(model)
-    tables = [np.asarray(table, float) for table in jax.tree.leaves(model)]
+    axes = model.spec.axes
+    if others := [name for name in axes if not axes[name].is_table]:
+        raise JaxtreeError(f"Fisher scores are for tables, and {others[0]} is not one")
+    tables = [
+        as_table(axes[k], np.asarray(values, float)) for k, values in model.parameters.items()
+    ]
     entries = sum(table.size for table in tables)
     if len(as_forest(trees)) * entries > MAX_SCORE_ENTRIES:
         raise JaxtreeError(

@@ -3,7 +3,8 @@
 from jaxtyping import Array, Float
 
 from jaxtree.models.model import Model
-from jaxtree.models.tables import Tables, table
+from jaxtree.parts.axes import table
+from jaxtree.parts.tables import Tables
 
 
 class PSTMM(Model):

@@ -1,9 +1,8 @@
-"""The base of every model: its tables, and the queries that all models answer."""
+"""The base of every model: its parameters, and the queries that all models answer."""
 
 import inspect
 import math
-from collections import namedtuple
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -15,39 +14,53 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.tracing import is_traced
-from jaxtree.models.arrays import sum_by_tree
-from jaxtree.models.families import Family, PerNode, PerState, PerTree
+from jaxtree.models import sampling
+from jaxtree.models.family import Family, PerEdge, PerNode, PerState, PerTree, own
 from jaxtree.models.hidden import HiddenStates
-from jaxtree.models.query import Query, Trees, streams
-from jaxtree.models.tables import (
-    STATE_AXES,
-    Axes,
-    Tables,
-    as_table,
-    check_probabilities,
-    log_tables,
+from jaxtree.models.parameters import flattened, log_parameters, model_attributes
+from jaxtree.models.query import (
+    Query,
+    Trees,
+    check_result_size,
+    pack_for,
+    placed_like,
+    sizes_of,
+    streams,
 )
-from jaxtree.packing.batch import unpacked
+from jaxtree.models.spec import Spec, spec_of
+from jaxtree.packing.batch import Batch, on_device, unpacked
+from jaxtree.packing.schedule import round_up
+from jaxtree.parts.axes import Axes
+from jaxtree.parts.observation import Observation, Observed
+from jaxtree.parts.tables import Log, Tables, namespace, tables_type
+from jaxtree.parts.transition import Transition
 from jaxtree.trees.forest import Forest, as_forest
 from jaxtree.trees.vocabulary import UNKNOWN, Vocabulary
 
+_FILLED_AT_ONCE = 2**23  # nodes times labels
+
 
 class Model:
-    """An immutable pytree of probability tables, for the labels of trees given their shapes.
+    """An immutable pytree of parameters, for what is seen at the nodes of trees.
 
     To make a new model, subclass this. Declare `root`, `emission` and your own tables with
     `jaxtree.table`, and define `sibling_step`. The constructor takes the tables in the order
-    declared, then the vocabulary.
+    declared, then the vocabulary. `using` adds observations, shape and features of edges.
 
     Every query takes a `Forest`, and gives exact shapes, or a `Batch`, and gives padded ones.
-    `log_emissions`, of shape [nodes, states], is added to the log-probability of each node's label.
+
+    Attributes:
+        vocabulary: The names of the labels.
+        spec: The model's class and parts. It stands wherever a class does.
     """
 
     axes: ClassVar[dict[str, Axes]] = {}
     Tables: ClassVar[Any]
-    """The named tuple, with a field for each table, that holds counts."""
-    family: ClassVar[Family]
+    """The named tuple with a field for each table that the class declares."""
+    family: ClassVar[type[Family]] = HiddenStates
     vocabulary: Vocabulary
+    spec: Spec
+    _tiny: Log = {}  # noqa: RUF012
 
     @staticmethod
     def first_child_step(log: Tables) -> Float[Array, "*alternatives parent state"]:
@@ -65,97 +78,146 @@ class Model:
         raise JaxtreeError("a subclass of Model must define sibling_step")
 
     def __init_subclass__(cls) -> None:
-        own = {name: value for name, value in vars(cls).items() if isinstance(value, Axes)}
-        cls.axes = cls.axes | own
-        cls.Tables = namedtuple("Tables", cls.axes, module=cls.__module__)  # type: ignore[misc]
-        cls.Tables.__qualname__ = f"{cls.__qualname__}.Tables"
-        if isinstance(getattr(cls, "family", None), HiddenStates | None):
-            cls.family = HiddenStates(cls.first_child_step, cls.sibling_step)
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [inspect.Parameter(name, kind) for name in cls.axes]
-        parameters.append(inspect.Parameter("vocabulary", kind, default=None))
-        cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        jax.tree_util.register_pytree_with_keys(
-            cls,
-            lambda model: (
-                [(jax.tree_util.GetAttrKey(name), getattr(model, name)) for name in cls.axes],
-                model.vocabulary,
-            ),
-            lambda vocabulary, tables: cls.from_tables(tables, vocabulary),
-        )
+        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Axes)}
+        inherited = {k: axes for k, axes in cls.axes.items() if vars(cls).get(k, axes) is not None}
+        cls.axes, cls.spec = inherited | declared, Spec(cls)
+        cls.Tables = tables_type(tuple(cls.axes))
+        if cls.axes:
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            parameters = [inspect.Parameter(name, kind) for name in cls.axes]
+            parameters.append(inspect.Parameter("vocabulary", kind, default=None))
+            cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        given = self.__signature__.bind(*arguments, **named).arguments  # type: ignore[attr-defined]
-        labels = given.pop("vocabulary", None)
-        vocabulary = Vocabulary(() if labels is None else labels)
-        omitted = {"emission"} if given.get("emission", 0) is None and self.has_states() else set()
-        if labels is None and not omitted:
-            raise JaxtreeError(f"{type(self).__name__} needs a vocabulary: the names of its labels")
-        tables = {name: as_table(name, given[name]) for name in self.axes if name not in omitted}
-        for name, values in tables.items():
-            if values.ndim != len(self.axes[name].names):
-                expected = ", ".join(self.axes[name].names)
-                raise JaxtreeError(f"{name} has the shape {values.shape}, but needs [{expected}]")
-        vars(self).update(dict.fromkeys(omitted), **tables, vocabulary=vocabulary)
-        for name, values in tables.items():
-            shape = self.axes[name].shape(name, self.num_states, len(vocabulary))
-            if values.shape != shape:
-                raise JaxtreeError(
-                    f"{name} has the shape {values.shape}, but {self.num_states} states and "
-                    f"{len(vocabulary)} labels need {shape}"
-                )
-            if isinstance(values, np.ndarray):
-                check_probabilities(name, values)
-                with jax.ensure_compile_time_eval():
-                    vars(self)[name] = jax.device_put(values)
+        self._initialise(type(self).spec, arguments, named)
+
+    def _initialise(self, spec: Spec, arguments: tuple, named: Mapping[str, Any]) -> None:
+        vars(self).update(model_attributes(spec, arguments, named))
+
+    @classmethod
+    def using(
+        cls,
+        *,
+        observations: Mapping[str, Observation] | None = None,
+        shape: bool = False,
+        transitions: Transition | None = None,
+        labels: bool = True,
+    ) -> Spec:
+        """This class with more parts.
+
+        Args:
+            observations: For each node column to observe, a family from `jaxtree.emissions`.
+                Given a node's state, they are independent of each other and of its label.
+            shape: Model the trees' shapes too, by `has_children[state]` and `has_younger[state]`.
+            transitions: Let the step into a node depend on its edge; see `jaxtree.transitions`.
+            labels: Whether to observe the labels. If not, `emission` is None.
+
+        Returns:
+            A picklable description, which stands wherever a model class does.
+        """
+        parts: Any = {"observations": observations, "shape": shape, "transitions": transitions}
+        return spec_of(cls).using(**parts, labels=labels)
 
     @classmethod
     def from_tables(cls, tables: Iterable[Any], vocabulary: Vocabulary) -> Self:
-        """Wrap arrays without checking them, as gradients and stacks of draws need."""
-        model = object.__new__(cls)
-        vars(model).update(zip(cls.axes, tables, strict=True), vocabulary=vocabulary)
-        return model
+        """Wrap the class's tables without checking them, as gradients and stacks of draws need."""
+        return spec_of(cls).from_tables(tables, vocabulary)
+
+    @classmethod
+    def has_states(cls) -> bool:
+        """Whether the nodes have hidden states."""
+        return any(axes.state_axes for axes in cls.axes.values())
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some tables, or the vocabulary, changed and checked."""
-        return type(self)(**(self.tables._asdict() | {"vocabulary": self.vocabulary} | changes))
+        """A checked copy with some parameters, or the vocabulary, changed.
+
+        Those of an observation go in `observations={column: {name: values}}`.
+        """
+        kept = self.exact_parameters() | {"vocabulary": self.vocabulary}
+        return self.spec(**kept | flattened(changes))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a model is immutable; use model.replace({name}=...)")
 
     def __repr__(self) -> str:
-        shapes = [f"{k}={getattr(v, 'shape', v)}" for k, v in self.tables._asdict().items()]
-        return f"{type(self).__name__}({', '.join(shapes)}, {len(self.vocabulary)} labels)"
+        shapes = [f"{k}={getattr(v, 'shape', v)}" for k, v in self.parameters.items()]
+        spec = self.spec
+        name = f"Mixture.of({spec.cls.__name__}, {spec.components})" if spec.components else None
+        return f"{name or spec.cls.__name__}({', '.join(shapes)}, {len(self.vocabulary)} labels)"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Every parameter by name. That of an observation is named `column.parameter`."""
+        held = vars(self)
+        return {name: held[name] for name in self.spec.axes}
 
     @property
     def tables(self) -> Tables:
-        """The tables, as a named tuple."""
-        return self.Tables(*(getattr(self, name) for name in self.axes))
+        """The parameters that are probabilities, as a named tuple."""
+        return self._as_tables(vars(self))
 
-    @classmethod
-    def has_states(cls) -> bool:
-        """Whether the nodes have hidden states."""
-        return any(axes.has_states for axes in cls.axes.values())
+    @property
+    def observations(self) -> dict[str, Observed]:
+        """For each observed column: its `.distribution`, with an axis of states, and parameters."""
+        states, held = self.spec.family.num_states(vars(self)), vars(self)
+        parts = self.spec.observations
+        return {part.column: Observed(part, part.shown(own(part, held), states)) for part in parts}
 
     @property
     def num_states(self) -> int:
         """The number of hidden states; a model without any counts as having one."""
-        for name, axes in self.axes.items():
-            if axes.names[-1] in STATE_AXES:
-                return getattr(self, name).shape[-1]
-        return 1
+        return self.spec.family.num_states(vars(self))
 
     @property
     def num_parameters(self) -> int:
-        """The number of free parameters: the entries that are not zero, less one for each row."""
-        tables = map(np.asarray, jax.tree.leaves(self))
-        return sum(int(np.count_nonzero(table)) - table[..., 0].size for table in tables)
+        """The number of free parameters. An entry of a table that is zero is not free."""
+        return sum(self.spec.axes[k].num_free(v) for k, v in self.exact_parameters().items())
+
+    def exact_parameters(self) -> dict[str, Any]:
+        """As `parameters`, but a table with entries below float32's range comes in float64."""
+        found: dict[str, Any] = self.parameters
+        for name, log in self._tiny.items():
+            if not is_traced(found[name], log):
+                found[name] = self.spec.axes[name].restored(np.asarray(found[name]), log)
+        return found
+
+    def log_parameters(self) -> Log:
+        """The parameters as computations take them: each table as its logarithm."""
+        name, axes = next(iter(self.spec.axes.items()))
+        if vars(self)[name].ndim != len(axes.names):
+            raise JaxtreeError("this is a stack of models, such as draws; query it under jax.vmap")
+        return log_parameters(self.spec, self.parameters, self._tiny)
+
+    def pack(self, trees: Forest) -> Batch:
+        """Pack a forest with just the columns that this model reads, sharing what is equal in them.
+
+        Returns:
+            A batch for this model, and for any other with the same vocabulary and columns.
+        """
+        return on_device(pack_for(self, as_forest(trees), shared=True, unshared=True))
 
     @streams
-    def log_prob(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> PerTree:
-        """The log-probability of each tree's labels; -inf for an impossible tree."""
-        query, log = self._prepare(trees, log_emissions, shared=log_emissions is None)
-        return query.per_tree(self.family.score(log, query.batch, query.extra))
+    def log_prob(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> PerTree:
+        """The log-probability of what is seen of each tree.
+
+        Args:
+            trees: A `Forest`, a `Batch` or `Shards`.
+            log_emissions: `[nodes, states]`, added to the evidence at each node.
+            log_transitions: `[nodes, parent state, state]`, added once for each node that is not a
+                root. Nothing is renormalised.
+
+        Returns:
+            `[trees]`, with -inf for an impossible tree.
+        """
+        query = Query(self, trees, log_emissions, log_transitions, shared=True)
+        return query.per_tree(self.spec.family.score(self.log_parameters(), query.data))
 
     def log_odds(self, trees: Trees, background: Any) -> PerTree:
         """How much likelier each tree is than under `background`: a score fair to all sizes.
@@ -168,15 +230,50 @@ class Model:
     @streams
     def size_corrected_score(self, trees: Trees) -> PerTree:
         """The score of Ueda et al.: each probability is multiplied by the length of its row."""
-        query, log = self._prepare(trees, shared=True)
-        batch = query.batch
-        gain = math.log(self.num_states) + (batch.labels >= 0) * math.log(len(self.vocabulary))
-        return query.per_tree(self.family.score(log, batch) + sum_by_tree(gain, batch))
+        query = Query(self, trees, shared=True)
+        scores = self.spec.family.score(self.log_parameters(), query.data)
+        lengths = self.num_states, len(self.vocabulary) if self.spec.labels else 1
+        return query.per_tree(_size_corrected(scores, query.batch, *map(math.log, lengths)))
 
-    def posterior(self, trees: Trees, *, log_emissions: ArrayLike | None = None) -> PerState:
-        """The distribution of each node's state given its whole tree; 0 if that is impossible."""
-        query, log = self._prepare(trees, log_emissions)
-        return query.per_node(self.family.posterior(log, query.batch, query.weights(), query.extra))
+    def posterior(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> PerState:
+        """The distribution of each node's state given its whole tree.
+
+        The arguments are those of `log_prob`.
+
+        Returns:
+            `[nodes, states]`, with 0 throughout an impossible tree.
+        """
+        query = Query(self, trees, log_emissions, log_transitions)
+        marginals = self.spec.family.marginals(self.log_parameters(), query.data, query.weights())
+        return query.per_node(marginals[0])
+
+    def edge_posterior(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> PerEdge:
+        """The joint distribution of each node's parent's state and its own, given its whole tree.
+
+        The arguments are those of `log_prob`.
+
+        Returns:
+            `[nodes, parent state, state]`, with 0 at a root: the derivative of the score by
+            `log_transitions`.
+        """
+        nodes, states = sizes_of(trees)[1], self.num_states
+        check_result_size("edge_posterior", "pass fewer trees", nodes=nodes, pairs=states**2)
+        query = Query(self, trees, log_emissions, log_transitions)
+        data = query.data.with_edges(states)
+        marginals = self.spec.family.marginals(self.log_parameters(), data, query.weights())
+        return query.per_node(marginals[1])  # type: ignore[arg-type]
 
     def expected_counts(
         self,
@@ -184,74 +281,163 @@ class Model:
         *,
         weights: ArrayLike | None = None,
         log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> Tables:
-        """How often each entry of each table is expected to have been used, over all the trees."""
-        query, log = self._prepare(trees, log_emissions, shared=log_emissions is None)
-        return self.family.count(log, query.batch, query.weights(weights), query.extra)[1]
+        """How often each entry of each table is expected to have been used, over all the trees.
 
-    def tree_counts(self, trees: Trees) -> Tables:
-        """Each tree's own expected counts: the tables with a leading axis of trees."""
-        query, log = self._prepare(trees, tight=True)
-        counts = self.family.count_each_tree(log, query.batch, query.weights())
-        return jax.tree.map(query.per_tree, counts)
+        `weights` has one for each tree. The other arguments are those of `log_prob`.
+
+        Returns:
+            A named tuple like `tables`. A chance, such as `has_children`, has the counts of no and
+            of yes on a last axis.
+        """
+        query, log = (
+            Query(self, trees, log_emissions, log_transitions, shared=True),
+            self.log_parameters(),
+        )
+        mass = self.spec.family.count(log, query.data, query.weights(weights))[1]
+        return self._as_tables(self.spec.family.statistics(log, query.data.rows, mass))
+
+    def tree_counts(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> Tables:
+        """Each tree's own `expected_counts`: the tables with a first axis of trees."""
+        entries = sum(table.size for table in self.tables if table is not None)
+        advice = "pass fewer trees at a time, or use expected_counts for their sum"
+        check_result_size("tree_counts", advice, trees=sizes_of(trees)[0], entries=entries)
+        query = Query(self, trees, log_emissions, log_transitions, tight=True)
+        counts = self.spec.family.count_each_tree(
+            self.log_parameters(), query.data, query.weights()
+        )
+        return self._as_tables(jax.tree.map(query.per_tree, counts))
 
     def viterbi(
-        self, trees: Trees, *, log_emissions: ArrayLike | None = None
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> tuple[PerNode, PerTree]:
-        """The most probable states, and for each tree their log-probability with its labels."""
-        query, log = self._prepare(trees, log_emissions)
-        states, scores = self.family.decode(log, query.batch, query.extra, None)
+        """The most probable states. The arguments are those of `log_prob`.
+
+        Returns:
+            The state of each node; and for each tree, their log-probability with what is seen.
+        """
+        query = Query(self, trees, log_emissions, log_transitions)
+        states, scores = self.spec.family.decode(self.log_parameters(), query.data, None)
         return query.per_node(states), query.per_tree(scores)
 
     def sample_states(
-        self, key: PRNGKeyArray, trees: Trees, *, log_emissions: ArrayLike | None = None
+        self,
+        key: PRNGKeyArray,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> PerNode:
-        """One draw of all the states, given the labels. Copies of a tree get draws of their own."""
-        query, log = self._prepare(trees, log_emissions)
-        return query.per_node(self.family.decode(log, query.batch, query.extra, key)[0])
+        """One draw of all the states, given what is seen. Copies of a tree get their own draws."""
+        query = Query(self, trees, log_emissions, log_transitions, needs_evidence=False)
+        return query.per_node(self.spec.family.decode(self.log_parameters(), query.data, key)[0])
+
+    def sample(self, key: PRNGKeyArray, trees: int | Trees, *, max_nodes: int = 100_000) -> Forest:
+        """Draw whole trees, or new values on the shapes of given ones.
+
+        Args:
+            key: A JAX random key.
+            trees: How many trees to make, for a model with `shape=True`. Or a forest, of which only
+                the shapes count, and the column that the transitions read.
+            max_nodes: A new tree that grows past this is an error, since some models' never stop.
+
+        Returns:
+            A forest with the labels and the observed columns. The states are in
+            `node_columns["state"]`, and a mixture's choices in `columns["component"]`.
+        """
+        if isinstance(trees, int | np.integer):
+            return sampling.whole_trees(self, key, trees, max_nodes)
+        return sampling.on_shapes(self, key, unpacked(trees), only_labels=False)
 
     def sample_labels(self, key: PRNGKeyArray, trees: Trees) -> Forest:
-        """Trees of the same shapes with labels drawn from the model. The old ones play no part."""
-        forest = unpacked(trees)
-        query = Query(self._with_labels(), forest, shared=False, ignore_labels=True)
-        codes = self.family.draw_labels(log_tables(self.tables), query.batch, key)
-        return replace(forest, labels=np.array(query.per_node(codes)), vocabulary=self.vocabulary)
+        """Trees of the same shapes with labels drawn from the model.
+
+        The old labels play no part. The node columns, which described the old nodes, are dropped.
+        """
+        return sampling.on_shapes(self._with_labels(), key, unpacked(trees), only_labels=True)
 
     def label_conditionals(self, trees: Trees) -> Float[Array, "nodes labels"]:
-        """The distribution of each node's label given all the other labels of its tree."""
-        query, log = self._with_labels()._prepare(trees)
-        log_probs = self.family.conditionals(log, query.batch, False)
-        return query.per_node(jnp.where(query.batch.node_mask[:, None], jnp.exp(log_probs), 0))
+        """The distribution of each node's label given all else that is seen of its tree."""
+        nodes, labels = sizes_of(trees)[1], len(self._with_labels().vocabulary)
+        check_result_size("label_conditionals", "pass fewer trees", nodes=nodes, labels=labels)
+        query, every = Query(self, trees), np.arange(nodes, dtype=np.int32)
+        padded: Any = np.resize(every, len(query.batch.labels))
+        log_probs = self.spec.family.conditionals(self.log_parameters(), query.data, padded)
+        return query.per_node(_chances(log_probs, query.batch.node_mask))
 
     def surprise(self, trees: Trees) -> Float[Array, " nodes"]:
-        """Minus the log-probability of each node's label given the others; 0 if it is missing."""
-        query, log = self._with_labels()._prepare(trees)
-        own = self.family.conditionals(log, query.batch, True)[:, 0]
-        return query.per_node(jnp.where(query.batch.labels < 0, 0, -own))
+        """Minus the log-probability of each node's label given all else; 0 if it is missing."""
+        query = Query(self._with_labels(), trees)
+        log_probs = self.spec.family.own_conditional(self.log_parameters(), query.data)
+        return query.per_node(jnp.where(query.batch.labels < 0, 0, -log_probs))
 
     def fill_missing(self, trees: Forest) -> Forest:
-        """Give each node without a label the likeliest one, given the labels that are there."""
-        named = [code for code, name in enumerate(self.vocabulary) if name != UNKNOWN]
-        missing = as_forest(trees).labels < 0
-        best = np.asarray(self.label_conditionals(trees))[missing][:, named].argmax(1)
-        vocabulary = Vocabulary(sorted({*trees.vocabulary, *(self.vocabulary[i] for i in named)}))
-        labels = trees.codes_in(vocabulary).copy()
-        labels[missing] = vocabulary.codes(self.vocabulary)[named][best]
+        """Give each node without a label the likeliest one, given all that is seen."""
+        log, names = self._with_labels().log_parameters(), self.vocabulary
+        named = [code for code, name in enumerate(names) if name != UNKNOWN]
+        vocabulary = Vocabulary(sorted({*as_forest(trees).vocabulary, *(names[i] for i in named)}))
+        labels, codes = trees.codes_in(vocabulary).copy(), vocabulary.codes(names)[named]
+        trees.codes_in(names)  # names a bad tree by its place in the whole forest
+        missing, tree_index = np.flatnonzero(trees.labels < 0), trees.tree_index
+        size = max(_FILLED_AT_ONCE // len(names) // (self.spec.components or 1), 1)
+        for start in range(0, len(missing), size):
+            nodes = missing[start : start + size]
+            part = trees[np.unique(tree_index[nodes])]
+            skipped = start - np.searchsorted(missing, trees.offsets[tree_index[nodes[0]]])
+            within = np.flatnonzero(part.labels < 0)[skipped:][: len(nodes)]
+            padded: Any = np.resize(within, min(round_up(len(nodes)), size))
+            log_probs = self.spec.family.conditionals(log, Query(self, part).data, padded)
+            labels[nodes] = codes[np.asarray(log_probs)[: len(nodes), named].argmax(1)]
         return replace(trees, labels=labels, vocabulary=vocabulary)
 
-    def _prepare(
-        self,
-        trees: Trees,
-        extra: ArrayLike | None = None,
-        shared: bool = False,
-        tight: bool = False,
-    ) -> tuple[Query, Tables]:
-        return Query(self, trees, extra, shared=shared, tight=tight), log_tables(self.tables)
+    def _as_tables(self, named: Mapping[str, Any]) -> Tables:
+        return self.spec.Tables(*map(named.get, self.spec.table_names))
 
     def _with_labels(self) -> Self:
-        if getattr(self, "emission", 0) is None:
+        if not self.spec.labels:
             raise JaxtreeError("this model has no emission table, so it says nothing about labels")
         return self
+
+
+def _flatten(model: Model) -> tuple[list, tuple[Spec, Vocabulary]]:
+    return [*model.parameters.values(), model._tiny], (model.spec, model.vocabulary)
+
+
+def _flatten_with_keys(model: Model) -> tuple[list, tuple[Spec, Vocabulary]]:
+    children, static = _flatten(model)
+    keys = map(jax.tree_util.GetAttrKey, [*model.spec.axes, "_tiny"])
+    return list(zip(keys, children, strict=True)), static
+
+
+def _unflatten(static: tuple[Spec, Vocabulary], children: Iterable[Any]) -> Model:
+    spec, vocabulary = static
+    return spec.wrap(dict(zip([*spec.axes, "_tiny"], children, strict=True)), vocabulary)
+
+
+@jax.jit
+def _size_corrected(scores: PerTree, batch: Batch, per_node: float, per_label: float) -> PerTree:
+    def count(counted: Array) -> PerTree:
+        # As integers, since a long sum of floats would drift.
+        ones = (counted & batch.node_mask).astype(jnp.int32)
+        return jax.ops.segment_sum(ones, batch.tree_index, len(scores)).astype(scores.dtype)
+
+    return scores + count(batch.node_mask) * per_node + count(batch.labels >= 0) * per_label
+
+
+@jax.jit
+def _chances(log_probs: Array, node_mask: Array) -> Array:
+    return jnp.where(node_mask[:, None], jnp.exp(log_probs), 0)
 
 
 def model_of(fitted: Any) -> Model:
@@ -270,13 +456,20 @@ def predictor_of(fitted: Any) -> Any:
 
 def log_prob_and_odds(fitted: Any, background: Any, trees: Trees) -> tuple[PerTree, PerTree]:
     """The trees' scores under `fitted`, and those less their scores under `background`."""
-    if set(model_of(background).vocabulary) != set(model_of(fitted).vocabulary):
+    first, second = model_of(fitted), model_of(background)
+    if set(first.vocabulary) != set(second.vocabulary):
         raise JaxtreeError(
             "models that are compared must share one vocabulary; fit the background with the "
             "same labels, by vocabulary=model.vocabulary or --labels-of"
         )
+    if first.spec.observed != second.spec.observed:
+        raise JaxtreeError(
+            f"models that are compared must observe the same things, but one has "
+            f"{', '.join(first.spec.observed)} and the other {', '.join(second.spec.observed)}"
+        )
     log_prob, other = (predictor_of(each).log_prob(trees) for each in (fitted, background))
     # On the device, this would compile once for every number of trees.
-    library: Any = jnp if is_traced(log_prob, other) else np
-    own, other = library.asarray(log_prob), library.asarray(other)
-    return log_prob, jax.device_put(own - library.where(own == -np.inf, 0, other))
+    xp = namespace(log_prob, other)
+    ours, theirs = xp.asarray(log_prob), xp.asarray(other)
+    odds = ours - xp.where(ours == -np.inf, 0, theirs)
+    return log_prob, odds if is_traced(odds) else placed_like(log_prob, odds)

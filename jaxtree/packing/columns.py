@@ -94,6 +94,13 @@ def unpack_column(column: Column, num_nodes: int) -> np.ndarray:
     return np.fromiter(values, object, len(rows))[index.ravel()]
 
 
+def numbers_in(column: Text) -> Float[np.ndarray, "nodes members"]:
+    """Text as numbers: NaN where there is none, and infinity for what is not a numeral."""
+    keys, index = np.unique(_joined(column), return_inverse=True)
+    numbers = [_number(column.names[key], np.inf) if key else np.nan for key in keys.tolist()]
+    return np.array(numbers)[index].reshape(column.hashes.shape[:2])
+
+
 def categories_of(column: Column) -> set[Category]:
     """The values that occur in a column that `pack_column` has just made."""
     if isinstance(column, Text):
@@ -131,7 +138,7 @@ def _sorted_keys(
     if is_text:
         keys = _hashes(categories)[:, None].view("<u4")
     else:
-        numbers = np.array([_number(name) for name in categories]).reshape(-1, 1)
+        numbers = np.array([_number(name, np.nan) for name in categories]).reshape(-1, 1)
         if (abs(numbers) > 2.0 ** (np.finfo(dtype).nmant + 1)).any():
             raise JaxtreeError(f"{dtype} cannot tell such large categories apart; make them text")
         keys = numbers.astype(dtype)
@@ -140,11 +147,11 @@ def _sorted_keys(
     return keys[order], order, int(ties)
 
 
-def _number(name: Category) -> float:
+def _number(name: Category, otherwise: float) -> float:
     try:
         return float(name)
     except ValueError:
-        return np.nan
+        return otherwise
 
 
 def _hashes(names: Iterable[Category]) -> np.ndarray:

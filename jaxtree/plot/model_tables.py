@@ -27,16 +27,16 @@ def tables(model: "Fitted", *, labels: int = 25) -> Figure:
         labels: How many labels to show; the most probable on average are chosen.
     """
     from jaxtree.models.model import model_of
-    from jaxtree.models.tables import LABEL_AXES
+    from jaxtree.parts.axes import LABEL_AXES
 
     model = model_of(model)
     present = {k: np.asarray(v) for k, v in model.tables._asdict().items() if v is not None}
-    if any(values.ndim != len(model.axes[name].names) for name, values in present.items()):
+    if any(values.ndim != len(model.spec.axes[name].names) for name, values in present.items()):
         raise JaxtreeError("this is a stack of models; draw one of them")
     means = [
         v.reshape(-1, v.shape[-1]).mean(0)
         for k, v in present.items()
-        if model.axes[k].names[-1] in LABEL_AXES
+        if model.spec.axes[k].names[-1] in LABEL_AXES
     ]
     chosen: Any = (
         np.argsort(-np.sum(means, axis=0), kind="stable")[: max(labels, 1)] if means else []
@@ -45,8 +45,8 @@ def tables(model: "Fitted", *, labels: int = 25) -> Figure:
 
     titles = {}
     for name, values in present.items():
-        titles[name] = f"{name}[{', '.join(model.axes[name].names)}]"
-        for axis, axis_name in enumerate(model.axes[name].names):
+        titles[name] = f"{name}[{', '.join(model.spec.axes[name].names)}]"
+        for axis, axis_name in enumerate(model.spec.axes[name].names):
             if axis_name in LABEL_AXES:
                 values = values.take(chosen, axis)
         if values.shape != present[name].shape:
@@ -56,7 +56,8 @@ def tables(model: "Fitted", *, labels: int = 25) -> Figure:
         present[name] = values
 
     grids = [
-        _grid(values, ticks.get(model.axes[name].names[-1])) for name, values in present.items()
+        _grid(values, ticks.get(model.spec.axes[name].names[-1]))
+        for name, values in present.items()
     ]
     heights = [height for _, _, height in grids] + [0.65]
     figure = picture(WIDTH, sum(heights))
@@ -64,7 +65,7 @@ def tables(model: "Fitted", *, labels: int = 25) -> Figure:
     for band, (name, values), (down, across, _) in zip(bands, present.items(), grids, strict=True):
         band.suptitle(titles[name], x=0.01, ha="left", weight="bold", size=10)
         names, panels = (
-            model.axes[name].names,
+            model.spec.axes[name].names,
             list(band.subplots(down, across, squeeze=False).flat),
         )
         for axes, index in zip(panels, np.ndindex(values.shape[:-2]), strict=False):

@@ -1,38 +1,53 @@
 """The result of a Bayesian fit: draws of a model, and what follows from them."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
-from scipy.special import logsumexp
 
-from jaxtree.errors import check_fraction
+from jaxtree.errors import JaxtreeError, check_fraction
 from jaxtree.inference.tracing import is_traced
+from jaxtree.models.data import Data, Extra
 from jaxtree.models.model import Model, log_prob_and_odds
-from jaxtree.models.query import Query, Trees, streams
-from jaxtree.models.tables import LABEL_AXES, Tables, log_tables
+from jaxtree.models.query import Query, Trees, check_result_size, placed_like, sizes_of, streams
+from jaxtree.packing.batch import Batch, unpacked
+from jaxtree.parts.tables import Log
+from jaxtree.results.each_draw import Computation, EachDraw
+from jaxtree.results.inference_data import to_arviz
 from jaxtree.trees.vocabulary import Vocabulary
 
 MAX_DRAWN_ENTRIES = 2**29
 
 
+class Evidence(NamedTuple):
+    """The `log_emissions` and `log_transitions` that the training trees had in each draw."""
+
+    trees: Trees
+    of_draw: Callable[[int], Extra]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """A posterior over the tables of a model.
+    """A posterior over the parameters of a model.
+
+    Its queries take `log_emissions` and `log_transitions` as a model's do, or with a first axis of
+    draws.
 
     Attributes:
         model: The best draw of a sampler, or the mean of a variational fit.
-        draws: A model whose tables have a leading axis of draws, chain after chain. States are
-            numbered as in `model`, so that the tables can be summarised entry by entry.
+        draws: A model whose parameters have a first axis of draws, chain after chain. States are
+            numbered as in `model`, so that the parameters can be summarised entry by entry.
         num_chains: How many chains the draws come from.
         history: A variational fit's bound at each step.
         elbo: A variational fit's final lower bound on the log evidence.
         diverging: For NUTS, whether each draw's trajectory diverged.
         weights: Those of the training trees.
+        needs_evidence: Whether the model is incomplete without evidence of the user's own.
     """
 
     model: Model
@@ -44,11 +59,24 @@ class Posterior:
     fitted_to: Trees | Float[np.ndarray, "draws trees"] | None = None
     """The training trees, or in their place the `log_likelihood` of each."""
     weights: Float[np.ndarray, " trees"] | None = None
+    needs_evidence: bool = False
+    evidence: Extra | Evidence | None = None
+    """That of the training trees: the same in all draws, or each draw's own."""
+
+    @property
+    def spec(self) -> Any:
+        """The model's class and parts."""
+        return self.model.spec
 
     @property
     def vocabulary(self) -> Vocabulary:
         """The model's labels."""
         return self.model.vocabulary
+
+    @property
+    def num_states(self) -> int:
+        """The model's number of hidden states."""
+        return self.model.num_states
 
     @property
     def num_draws(self) -> int:
@@ -57,79 +85,107 @@ class Posterior:
 
     @property
     def log_likelihood(self) -> Float[np.ndarray, "draws trees"] | None:
-        """The log-probability of each training tree under each draw, without weights."""
-        if not isinstance(self.fitted_to, np.ndarray | None):
-            scores = np.asarray(self.draw_log_probs(self.fitted_to))
-            real = np.asarray(getattr(self.fitted_to, "tree_mask", np.ones(scores.shape[1], bool)))
-            object.__setattr__(self, "fitted_to", scores[:, real])
-        return self.fitted_to  # type: ignore[return-value]
+        """The log-probability of each training tree under each draw, without weights.
+
+        It is None if the trees are not known, or if it would hold more than 2²⁹ numbers.
+        """
+        trees = self.fitted_to
+        if trees is None or isinstance(trees, np.ndarray):
+            return trees
+        count = int(np.sum(trees.tree_mask)) if isinstance(trees, Batch) else sizes_of(trees)[0]
+        if self.num_draws * count > MAX_DRAWN_ENTRIES:
+            return None
+        extra = self.evidence if isinstance(self.evidence, Extra) else Extra()
+        scores = self._scores(trees, extra).stack(count)
+        object.__setattr__(self, "fitted_to", scores)
+        return scores
 
     def draw_log_probs(
-        self, trees: Trees, *, log_emissions: ArrayLike | None = None
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> Float[Array, "draws trees"]:
         """The log-probability of each tree under each draw."""
-        query = Query(self.model, trees, log_emissions, shared=log_emissions is None)
-        score = self.model.family.score
-        scores = self._stack(lambda log: score(log, query.batch, query.extra), query)
-        return query.per_tree(scores, axis=1)
+        count = sizes_of(trees)[0]
+        check_result_size("the scores", "pass fewer trees", draws=self.num_draws, trees=count)
+        scores = self._scores(trees, Extra(log_emissions, log_transitions)).stack(count)
+        return self._placed(scores)
 
     @streams
     def log_prob(
-        self, trees: Trees, *, log_emissions: ArrayLike | None = None
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> Float[Array, " trees"]:
         """The posterior predictive log-probability of each tree."""
-        scores = self.draw_log_probs(trees, log_emissions=log_emissions)
-        if is_traced(scores):
-            return jax.nn.logsumexp(scores, axis=0, b=1 / self.num_draws)
-        return jax.device_put(logsumexp(np.asarray(scores), axis=0, b=1 / self.num_draws))
+        each = self._scores(trees, Extra(log_emissions, log_transitions))
+        total = each.fold("logaddexp", -np.inf) - math.log(self.num_draws)
+        return each.query.per_tree(self._placed(total))
 
     def log_odds(self, trees: Trees, background: Any) -> Float[Array, " trees"]:
         """As `Model.log_odds`, by the posterior predictive."""
         return log_prob_and_odds(self, background, trees)[1]
 
-    def log_prob_interval(self, trees: Trees, mass: float = 0.9) -> Float[np.ndarray, "2 trees"]:
+    def log_prob_interval(
+        self,
+        trees: Trees,
+        mass: float = 0.9,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> Float[np.ndarray, "2 trees"]:
         """The ends of a central credible interval for each tree's log-probability."""
-        return _interval(self.draw_log_probs(trees), mass)
+        check_fraction("mass", mass)
+        extra = {"log_emissions": log_emissions, "log_transitions": log_transitions}
+        return _interval(self.draw_log_probs(trees, **extra), mass)
 
-    def posterior(self, trees: Trees) -> Float[Array, "nodes states"]:
+    def posterior(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> Float[Array, "nodes states"]:
         """The distribution of each node's state, averaged over the draws."""
-        query = Query(self.model, trees, shared=False)
-        return sum(map(self._node_posterior(query), self._each())) / self.num_draws  # type: ignore[return-value]
+        return self._mean(self._marginals(trees, Extra(log_emissions, log_transitions), False))
+
+    def edge_posterior(
+        self,
+        trees: Trees,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
+    ) -> Float[Array, "nodes parent state"]:
+        """As `Model.edge_posterior`, averaged over the draws."""
+        sizes = {"nodes": sizes_of(trees)[1], "pairs": self.num_states**2}
+        check_result_size("edge_posterior", "pass fewer trees", **sizes)
+        return self._mean(self._marginals(trees, Extra(log_emissions, log_transitions), True))
 
     def posterior_interval(
-        self, trees: Trees, mass: float = 0.9
+        self,
+        trees: Trees,
+        mass: float = 0.9,
+        *,
+        log_emissions: ArrayLike | None = None,
+        log_transitions: ArrayLike | None = None,
     ) -> Float[np.ndarray, "2 nodes states"]:
         """The ends of a central credible interval for the probability of each node's each state."""
-        query = Query(self.model, trees, shared=False)
-        return _interval(self._stack(self._node_posterior(query), query), mass)
+        check_fraction("mass", mass)
+        sizes = {"draws": self.num_draws, "nodes": sizes_of(trees)[1], "states": self.num_states}
+        check_result_size("posterior_interval", "pass fewer trees", **sizes)
+        each = self._marginals(trees, Extra(log_emissions, log_transitions), False)
+        return _interval(each.stack(sizes["nodes"]), mass)
 
     def to_arviz(self) -> Any:
         """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree.
 
         Whole weights count as so many copies of a tree. Other weights multiply its log-likelihood.
         """
-        try:
-            import arviz
-        except ImportError as error:
-            raise ImportError("to_arviz needs ArviZ: pip install 'jaxtree[arviz]'") from error
-
-        def by_chain(values: Any) -> np.ndarray:
-            return np.asarray(values).reshape(self.num_chains, -1, *values.shape[1:])
-
-        tables = {k: table for k, table in self.draws.tables._asdict().items() if table is not None}
-        groups: Any = {"posterior": {name: by_chain(table) for name, table in tables.items()}}
-        if (scores := self._observations()) is not None:
-            groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
-        if self.diverging is not None:
-            groups["sample_stats"] = {"diverging": by_chain(self.diverging)}
-        # ArviZ 1 keeps the name "label" for itself.
-        renamed, dims = {"label": "node_label"}, {"trees": ["tree"]}
-        dims |= {k: [renamed.get(axis, axis) for axis in self.model.axes[k].names] for k in tables}
-        coords = {renamed.get(axis, axis): list(self.model.vocabulary) for axis in LABEL_AXES}
-        labels: Any = {"coords": coords, "dims": dims}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(**groups, **labels)
-        return arviz.from_dict(groups, **labels)
+        return to_arviz(self.draws, self.num_chains, self._observations(), self.diverging)
 
     def __repr__(self) -> str:
         bound = "" if self.elbo is None else f", elbo {self.elbo:.6g}"
@@ -148,24 +204,59 @@ class Posterior:
             return None
         return np.repeat(scores, weights.astype(int), axis=1)
 
-    def _node_posterior(self, query: Query) -> Callable[[Tables], Array]:
-        posterior, weights = self.model.family.posterior, query.weights()
-        return lambda log: query.per_node(posterior(log, query.batch, weights, None))
+    def _scores(self, trees: Trees, extra: Extra) -> EachDraw:
+        return self._each(trees, extra, True, lambda _: self.spec.family.score)
 
-    def _each(self) -> Iterator[Tables]:
-        logs = jax.tree.map(np.asarray, log_tables(self.draws.tables))
-        for index in range(self.num_draws):
-            yield logs._make(None if log is None else log[index] for log in logs)
+    def _marginals(self, trees: Trees, extra: Extra, of_edges: bool) -> EachDraw:
+        def computation(query: Query) -> Computation:
+            def marginal(log: Log, data: Data) -> Array:
+                data = data.with_edges(self.num_states) if of_edges else data
+                return self.spec.family.marginals(log, data, weights)[of_edges]
 
-    def _stack(self, function: Callable[[Tables], Array], query: Query) -> Any:
-        if is_traced(query.batch, query.extra, log_tables(self.model.tables)):
-            return jax.lax.map(function, log_tables(self.draws.tables))
-        return np.stack([function(log) for log in self._each()])
+            weights = query.weights()
+            return marginal
+
+        return self._each(trees, extra, False, computation)
+
+    def _each(
+        self, trees: Trees, extra: Extra, shared: bool, make: Callable[[Query], Computation]
+    ) -> EachDraw:
+        of_draw = self._evidence_by_draw(trees, extra)
+        query = Query(self.model, trees, *(extra if of_draw is None else of_draw(0)), shared=shared)
+        return EachDraw(self.draws, query, of_draw, make(query))
+
+    def _evidence_by_draw(self, trees: Trees, extra: Extra) -> Callable[[Any], Extra] | None:
+        """A function from the index of a draw to its evidence, if that differs between draws."""
+        if extra.is_empty and self.needs_evidence:
+            known = self.evidence if isinstance(self.evidence, Evidence) else None
+            if known and not is_traced(trees) and unpacked(trees) == unpacked(known.trees):
+                return lambda index: _real_rows(known.of_draw(index), unpacked(trees).num_nodes)
+            raise JaxtreeError(
+                "this posterior's factor was given log_emissions or log_transitions, so its "
+                "queries need them too: for these trees, with a first axis of draws if they vary"
+            )
+        varies = [np.ndim(each) == rank for each, rank in zip(extra, (3, 4), strict=True)]
+        for name, each, has_draws in zip(extra._fields, extra, varies, strict=True):
+            if has_draws and len(each) != self.num_draws:
+                raise JaxtreeError(f"{name} has {len(each)} draws, not {self.num_draws}")
+        if not any(varies):
+            return None
+        return lambda index: Extra(
+            *(e[index] if v else e for e, v in zip(extra, varies, strict=True))
+        )
+
+    def _mean(self, each: EachDraw) -> Array:
+        return each.query.per_node(self._placed(each.fold("add", 0) / self.num_draws))
+
+    def _placed(self, values: Any) -> Array:
+        return values if is_traced(values) else placed_like(jax.tree.leaves(self.model)[0], values)
+
+
+def _real_rows(extra: Extra, num_nodes: int) -> Extra:
+    return Extra(*(None if each is None else np.asarray(each)[:num_nodes] for each in extra))
 
 
 def _interval(draws: Array, mass: float) -> np.ndarray:
-    check_fraction("mass", mass)
     # Not interpolated, since a draw may find a tree impossible.
-    return np.quantile(
-        np.asarray(draws), [(1 - mass) / 2, (1 + mass) / 2], axis=0, method="nearest"
-    )
+    ends = [(1 - mass) / 2, (1 + mass) / 2]
+    return np.quantile(np.asarray(draws), ends, axis=0, method="nearest")

@@ -11,8 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.em import fit_em
+from jaxtree.fitting.template import bound_to
 from jaxtree.models.markov import PSTMM
 from jaxtree.models.model import Model
+from jaxtree.models.spec import Spec, spec_of
 from jaxtree.sklearn.base import TreeEstimator, Trees, checked_classes, checked_examples, numbered
 
 PerClass = Float[np.ndarray, "trees classes"]
@@ -21,12 +23,11 @@ PerClass = Float[np.ndarray, "trees classes"]
 class MarkovClassifier(ClassifierMixin, TreeEstimator):
     """Fits one model to each class by `fit_em`, all with one vocabulary.
 
-    The models give the probability of a tree's labels given its shape, so shape alone is no
-    evidence for a class.
+    A tree's shape is evidence for a class only with `model=PSTMM.using(shape=True)`.
 
     Args:
         num_states: The hidden states of each model, if it has any.
-        model: The class of the models.
+        model: The class of the models, or what its `using` gives.
         prior, restarts, max_iter, tol: As in `fit_em`; None leaves its default.
         seed: The seed of every fit.
         format: How to read `X` if it holds strings.
@@ -41,7 +42,7 @@ class MarkovClassifier(ClassifierMixin, TreeEstimator):
         self,
         num_states: int = 10,
         *,
-        model: type[Model] = PSTMM,
+        model: type[Model] | Spec = PSTMM,
         prior: float | None = None,
         restarts: int | None = None,
         max_iter: int | None = None,
@@ -59,7 +60,7 @@ class MarkovClassifier(ClassifierMixin, TreeEstimator):
         self.format = format
 
     def fit(self, X: Trees, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        if not (isinstance(self.model, type) and issubclass(self.model, Model)):
+        if not isinstance(self.model, type | Spec):
             raise JaxtreeError(f"model must be a class such as jaxtree.PSTMM, not {self.model!r}")
         trees, classes, weights = checked_examples(
             self._forest(X), checked_classes(y), sample_weight
@@ -69,10 +70,9 @@ class MarkovClassifier(ClassifierMixin, TreeEstimator):
         options = {name: value for name, value in given.items() if value is not None}
         if self.model.has_states():
             options["num_states"] = self.num_states
-        vocabulary = trees.labels_present()
-        options["vocabulary"] = vocabulary if self.prior == 1 else vocabulary.with_unknown()
+        spec, options["vocabulary"] = bound_to(spec_of(self.model), trees, None, self.prior != 1)
         self.models_ = [
-            fit_em(self.model, trees[own], weights=weights[own], seed=self.seed, **options).model
+            fit_em(spec, trees[own], weights=weights[own], seed=self.seed, **options).model
             for own in members == np.arange(len(names))[:, None]
         ]
         self.classes_ = names

@@ -15,7 +15,7 @@ from jaxtree.files import Location, atomic_write
 
 Header = dict[str, Any]
 
-VERSION = 1
+VERSION = 2
 
 _DAMAGE = (
     *(zipfile.BadZipFile, EOFError, RuntimeError),  # from the archive
@@ -38,7 +38,7 @@ def read_archive(path: Location, *kinds: str) -> Iterator[tuple[Header, dict[str
             header = json.loads(_array(archive, "header").tobytes())
             if header["format"] != "jaxtree":
                 raise ValueError("another program's header")
-            if header["version"] != VERSION:
+            if header["version"] not in range(1, VERSION + 1):
                 raise JaxtreeError(f"it has format version {header['version']}; upgrade jaxtree")
             if header["kind"] not in kinds:
                 raise JaxtreeError(f"it holds a {header['kind']}, not a {kinds[0]}")

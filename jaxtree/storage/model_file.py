@@ -1,6 +1,6 @@
 """The model file: a NumPy archive of arrays with a JSON header. docs/models.md gives the format."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,99 +8,108 @@ import numpy as np
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
-from jaxtree.models import markov, stateless  # noqa: F401  (defines the classes that files name)
-from jaxtree.models.mixture import Mixture
 from jaxtree.models.model import Model, model_of
-from jaxtree.models.tables import check_probabilities
+from jaxtree.models.spec import Spec, spec_of
+from jaxtree.parts.tables import check_values
 from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
 from jaxtree.storage.archive import Header, read_archive, write_archive
+from jaxtree.storage.migrations import migrated
+from jaxtree.storage.specs import spec_from_header, spec_to_header
+
+Arrays = dict[str, Any]
 
 
 def save(stored: Fitted, path: Location) -> None:
     """Write a model, a fit or a posterior. If that fails, a file already at `path` stays whole."""
     if not isinstance(stored, Fitted):
         raise JaxtreeError(f"cannot save a {type(stored).__name__}: only a model or a fit's result")
-    model = model_of(stored)
+    header, parameters = model_to_arrays(model_of(stored))
+    arrays, kind = _prefixed("model", parameters), "model"
+    if isinstance(stored, Fit):
+        header, kind = header | {"stop_reason": stored.stop_reason}, "fit"
+        arrays |= {"history": stored.history, "restart_objectives": stored.restart_objectives}
+    elif isinstance(stored, Posterior):
+        header |= {key: getattr(stored, key) for key in ("num_chains", "elbo", "needs_evidence")}
+        arrays, kind = arrays | _prefixed("draws", _by_key(stored.draws.parameters)), "posterior"
+        extras = "history", "diverging", "log_likelihood", "weights"
+        arrays |= {key: getattr(stored, key) for key in extras}
+    write_archive(
+        path, kind, header, {k: array for k, array in arrays.items() if array is not None}
+    )
+
+
+def load(path: Location, spec: Spec | None = None) -> Any:
+    """Read what `save` wrote. No code runs: a class of your own must be defined already.
+
+    Args:
+        path: The file.
+        spec: For a model with an `emissions.Function`, the description that was fitted, from which
+            the functions are taken.
+
+    Returns:
+        The model, the fit or the posterior.
+    """
+    given = None if spec is None else spec_of(spec)
+    with read_archive(path, "model", "fit", "posterior") as (header, arrays):
+        return _restore(migrated(header, arrays), arrays, given)
+
+
+def model_to_arrays(model: Model) -> tuple[Header, Arrays]:
+    """A model as JSON and arrays, whose names are safe in an archive."""
     try:
         model.replace()
     except JaxtreeError as error:
         raise JaxtreeError(f"cannot save this as a model: {error}") from error
-    cls = model.component if isinstance(model, Mixture) else type(model)
-    header: Header = {
-        "kind": "model",
-        "class": cls.__qualname__,
-        "module": cls.__module__,
-        "components": len(model.weights) if isinstance(model, Mixture) else None,
-        "axes": _axes(cls),
-        "vocabulary": model.vocabulary,
+    header = spec_to_header(model.spec) | {"vocabulary": model.vocabulary}
+    return header, _by_key(model.exact_parameters())
+
+
+def model_from_arrays(header: Header, arrays: Arrays, given: Spec | None = None) -> Model:
+    """The inverse of `model_to_arrays`."""
+    spec = spec_from_header(header, given)
+    return spec(**{name: arrays[_key(name)] for name in spec.axes}, vocabulary=header["vocabulary"])
+
+
+def _restore(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
+    own = {
+        key.removeprefix("model."): array for key, array in arrays.items() if key[:6] == "model."
     }
-    arrays = {f"model.{name}": table for name, table in model.tables._asdict().items()}
-    if isinstance(stored, Fit):
-        header |= {"kind": "fit", "stop_reason": stored.stop_reason}
-        arrays |= {"history": stored.history, "restart_objectives": stored.restart_objectives}
-    elif isinstance(stored, Posterior):
-        header |= {"kind": "posterior", "num_chains": stored.num_chains, "elbo": stored.elbo}
-        arrays |= {f"draws.{name}": table for name, table in stored.draws.tables._asdict().items()}
-        extras = "history", "diverging", "log_likelihood", "weights"
-        arrays |= {key: getattr(stored, key) for key in extras}
-    arrays = {name: array for name, array in arrays.items() if array is not None}
-    write_archive(path, header["kind"], header, arrays)
-
-
-def load(path: Location) -> Any:
-    """Read what `save` wrote. No code runs: a model class of your own must be defined already."""
-    with read_archive(path, "model", "fit", "posterior") as (header, arrays):
-        return _restore(header, arrays)
-
-
-def _restore(header: Header, arrays: dict[str, np.ndarray]) -> Fitted:
-    cls = _find_class(header)
-    if header["components"] is not None:
-        cls = Mixture.of(cls, header["components"])
-    model = cls(*(arrays.get(f"model.{name}") for name in cls.axes), header["vocabulary"])
+    model = model_from_arrays(header, own, given)
     if header["kind"] == "model":
         return model
     if header["kind"] == "fit":
         return Fit(model, arrays["history"], header["stop_reason"], arrays["restart_objectives"])
 
-    tables = [arrays.get(f"draws.{name}") for name in cls.axes]
-    count = len(next(table for table in tables if table is not None))
-    for name, table, own in zip(cls.axes, tables, model.tables, strict=True):
-        if own is not None:
-            if table is None or table.shape != (count, *own.shape) or count % header["num_chains"]:
-                raise ValueError(f"the draws of {name} do not fit the model")
-            check_probabilities(f"draws.{name}", table)
+    draws = {name: arrays[f"draws.{_key(name)}"] for name in model.spec.axes}
+    count = len(next(iter(draws.values())))
+    for name, values in model.parameters.items():
+        if draws[name].shape != (count, *values.shape) or count % header["num_chains"]:
+            raise ValueError(f"the draws of {name} do not fit the model")
+        check_values(f"draws.{name}", model.spec.axes[name], draws[name])
     return Posterior(
         model,
-        cls.from_tables(jax.device_put(tables), model.vocabulary),
+        model.spec.wrap(jax.device_put(draws), model.vocabulary),
         header["num_chains"],
         arrays.get("history"),
         header["elbo"],
         arrays.get("diverging"),
         arrays.get("log_likelihood"),
         arrays.get("weights"),
+        header["needs_evidence"],
     )
 
 
-def _axes(cls: type[Model]) -> dict[str, list[str]]:
-    return {name: list(axes.names) for name, axes in cls.axes.items()}
+def _key(name: str) -> str:
+    """A column may be called anything, but a member of an archive may not."""
+    is_safe = lambda letter: letter.isalnum() or letter in "._"  # noqa: E731
+    return "".join(letter if is_safe(letter) else f"%{ord(letter):x};" for letter in name)
 
 
-def _find_class(header: Header) -> type[Model]:
-    """The class by name. Its module only breaks a tie, since a script's may differ between runs."""
+def _by_key(named: Mapping[str, Any]) -> Arrays:
+    return {_key(name): np.asarray(values) for name, values in named.items()}
 
-    def descendants(cls: type[Model]) -> Iterator[type[Model]]:
-        for subclass in cls.__subclasses__():
-            yield subclass
-            yield from descendants(subclass)
 
-    wanted = header["class"], header["axes"]
-    found = [cls for cls in descendants(Model) if (cls.__qualname__, _axes(cls)) == wanted]
-    if not found:
-        raise JaxtreeError(
-            f"the file holds a {header['class']} with the tables {', '.join(header['axes'])}; "
-            "define or import that class before loading it"
-        )
-    return ([cls for cls in found if cls.__module__ == header["module"]] or found)[-1]
+def _prefixed(prefix: str, named: Mapping[str, Any]) -> Arrays:
+    return {f"{prefix}.{key}": values for key, values in named.items()}

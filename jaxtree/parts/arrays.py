@@ -17,15 +17,24 @@ def look_up(rows: Float[Array, "rows *row"], index: Int[Array, " nodes"]) -> Arr
     return jnp.broadcast_to(rows, (copies, *rows.shape))[turn, index]
 
 
+def add_up(values: Float[Array, "nodes *row"], index: Int[Array, " nodes"], length: int) -> Array:
+    """The sum of the values that have each index: the transpose of `look_up`."""
+    rows = jax.ShapeDtypeStruct((length, *values.shape[1:]), values.dtype)
+    return jax.linear_transpose(lambda rows: look_up(rows, index), rows)(values)[0]
+
+
 @jax.jit
 def sum_by_tree(values: Float[Array, " nodes"], batch: Batch) -> Float[Array, " trees"]:
-    """The sum over the real nodes of each tree."""
-    num_trees, num_nodes = len(batch.tree_mask), len(values)
-    run = batch.tree_index + jnp.arange(num_nodes, dtype=jnp.int32) // _RUN
-    num_runs = num_trees + num_nodes // _RUN + 1
-    partial = jax.ops.segment_sum(jnp.where(batch.node_mask, values, 0), run, num_runs)
-    tree_of_run = jnp.zeros(num_runs, jnp.int32).at[run].set(batch.tree_index)
-    return jax.ops.segment_sum(partial, tree_of_run, num_trees)
+    """The sum over the real nodes of each tree, by sums of short runs, and of runs of those."""
+    num_trees, longest = len(batch.tree_mask), len(values)
+    values, tree = jnp.where(batch.node_mask, values, 0), batch.tree_index
+    while longest > _RUN:
+        run = tree + jnp.arange(len(values), dtype=jnp.int32) // _RUN
+        num_runs = num_trees + len(values) // _RUN + 1
+        values = jax.ops.segment_sum(values, run, num_runs)
+        tree = jax.lax.cummax(jnp.zeros(num_runs, jnp.int32).at[run].set(tree))
+        longest = longest // _RUN + 2
+    return jax.ops.segment_sum(values, tree, num_trees)
 
 
 def uniform(key: PRNGKeyArray, batch: Batch, dtype: DTypeLike = float) -> Float[Array, " nodes"]:
@@ -33,11 +42,11 @@ def uniform(key: PRNGKeyArray, batch: Batch, dtype: DTypeLike = float) -> Float[
 
 
 def quantile(
-    cumulative: Float[Array, "rows columns"], row: Int[Array, " n"], level: Float[Array, " n"]
+    cumulative: Float[Array, "rows columns"], row: Int[Array, " n"], uniforms: Float[Array, " n"]
 ) -> Int[Array, " n"]:
     """Draw a column from each chosen row, by bisection, so that no row is copied."""
     columns = cumulative.shape[1]
-    target, found = level * cumulative[row, -1], jnp.zeros_like(row)
+    target, found = uniforms * cumulative[row, -1], jnp.zeros_like(row)
     for bit in reversed(range(columns.bit_length())):
         further = jnp.minimum(found + (1 << bit), columns - 1)
         found = jnp.where(cumulative[row, further - 1] <= target, further, found)

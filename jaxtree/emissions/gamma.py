@@ -1,0 +1,66 @@
+"""Durations, and other positive numbers."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaincc, gammaln
+from jaxtyping import Array
+from numpyro import distributions
+from numpyro.distributions import Distribution, constraints
+
+from jaxtree.emissions.family import Emission
+from jaxtree.parts.part import Arrays, Shapes, Summary
+
+_TAIL_TERMS = 10
+
+
+class Gamma(Emission):
+    """A positive number at each node, with the parameters `mean` and `concentration` (the shape).
+
+    Args:
+        censored: As in `Emission`.
+    """
+
+    # Unlike the shape and the rate, these two are uncorrelated in the posterior.
+    parameters: ClassVar = {"mean": constraints.positive, "concentration": constraints.positive}
+    support: ClassVar[Any] = constraints.positive
+
+    def distribution(self, mean: Array, concentration: Array) -> Distribution:
+        return distributions.Gamma(concentration, concentration / mean)
+
+    def priors(self, mean: np.ndarray, std: np.ndarray) -> dict[str, Distribution]:
+        mean = np.where(mean > 0, mean, 1)
+        # The exponential tail keeps a state from closing in on equal values.
+        typical = 30 * np.maximum((mean / std) ** 2, 1)
+        return {
+            "mean": distributions.LogNormal(np.log(mean), 2 + np.log1p(std / mean)),
+            "concentration": distributions.Gamma(0.5, 0.5 / typical),
+        }
+
+    def initial(self, rng: np.random.Generator, summary: Summary, shapes: Shapes) -> Arrays:
+        mean, std = self.moments(summary)
+        mean = np.where(mean > 0, mean, 1)
+        return {"mean": mean, "concentration": (mean / std) ** 2}
+
+    def log_density(self, x: Array, mean: Array, concentration: Array) -> Array:  # type: ignore[override]
+        shape, ratio = concentration[None], x / mean[None]
+        return shape * (jnp.log(ratio) - (ratio - 1)) + _log_peak(shape) - jnp.log(x)
+
+    def log_survival(self, x: Array, mean: Array, concentration: Array) -> Array:  # type: ignore[override]
+        shape, scaled = jnp.broadcast_arrays(concentration[None], x * (concentration / mean)[None])
+        # In the tail the chance underflows, but Legendre's continued fraction converges fast.
+        is_far = scaled > shape + 6 * jnp.sqrt(shape) + 12
+        far, fraction = jnp.where(is_far, scaled, 2 * shape + 30), jnp.zeros(())
+        for k in range(_TAIL_TERMS, 0, -1):
+            fraction = k * (k - shape) / (far + 2 * k + 1 - shape - fraction)
+        tail = self.log_density(x, mean, concentration) + jnp.log(x / (far + 1 - shape - fraction))
+        return jnp.where(is_far, tail, jnp.log(gammaincc(shape, jnp.where(is_far, shape, scaled))))
+
+
+def _log_peak(shape: Array) -> Array:
+    """`a log a - a - log Γ(a)`; for large a by Stirling's series, since the terms then cancel."""
+    large = jnp.maximum(shape, 30)
+    series = jnp.log(large / (2 * np.pi)) / 2 - 1 / (12 * large) + 1 / (360 * large**3)
+    series += -1 / (1260 * large**5)
+    return jnp.where(shape > 30, series, shape * (jnp.log(shape) - 1) - gammaln(shape))
