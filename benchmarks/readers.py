@@ -74,10 +74,16 @@ def glycowork(convert):
     return "glycowork", read
 
 
-def lxml(kind):
+def lxml():
     from lxml import etree
 
-    return "lxml", each(etree.XML if kind == "xml" else etree.HTML)
+    return "lxml", each(etree.XML)
+
+
+def selectolax():
+    from selectolax.lexbor import LexborHTMLParser
+
+    return "selectolax", each(LexborHTMLParser)
 
 
 def glycoshape(column):
@@ -121,8 +127,8 @@ CASES = {
     "wurcs": (lambda: glycoshape(0), partial(glycowork, True)),
     "glycoct": (glycomedb, partial(glycowork, True)),
     "kcf": (kegg, partial(glycowork, True)),
-    "xml": (phyloxml, partial(lxml, "xml")),
-    "html": (phyloxml, partial(lxml, "html")),
+    "xml": (phyloxml, lxml),
+    "html": (phyloxml, selectolax),
     "python": (lambda: [inspect.getsource(inspect)], lambda: ("ast", each(ast.parse))),
     "inex": (lambda: lines("inex2005/inex05.test.elastic.tree.gz", 1000), None),
     "treeminer": (lambda: lines("cslogs/us2430.asc.gz", 3000), None),
@@ -217,7 +223,7 @@ print(nodes, seconds, int(status["VmHWM"].split()[0]) * 1024)
 """
 
 
-def large_files():
+def large_files(sizes=(10**7, 10**8, 10**9)):
     """Each in a new process, so that the peak of memory is its own. Needs Linux."""
     ways = {
         "read": "jt.read(sys.argv[1]).num_nodes",
@@ -225,7 +231,7 @@ def large_files():
     }
     sample, rows = (data_folder() / "formats/ptb/craft-11597317.tree").read_bytes(), []
     with tempfile.NamedTemporaryFile(suffix=".sexpr") as file:
-        for size in (10**7, 10**8, 10**9):
+        for size in sizes:
             while file.tell() < size:
                 file.write(sample)
             file.flush()

@@ -86,6 +86,10 @@ def test_treebank_words_stay_as_they_are():
     assert jt.parse([f"(x {' '.join(words)})"]).names.tolist() == ["x", *words]
 
 
+def test_inside_a_tree_no_line_is_a_comment():
+    assert jt.parse("# :-(\n(a\n#b)\n# :-)\n(c)") == jt.parse(["(a #b)", "(c)"])
+
+
 def test_a_tree_on_the_line_of_a_tag_is_not_dropped_as_a_comment():
     with pytest.raises(jt.JaxtreeError, match="line 2: '<S>' stands outside"):
         jt.parse("(a)\n<S> (b) </S>")

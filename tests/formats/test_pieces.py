@@ -69,6 +69,15 @@ def test_small_files_are_parsed_together_as_they_are_alone(tmp_path, monkeypatch
     assert everything(jt.read(tmp_path, on_error="skip")) == everything(together)
 
 
+def test_an_unclosed_bracket_holds_back_no_more_than_the_limit(monkeypatch):
+    monkeypatch.setattr("jaxtree.formats.sources.BLOCK_SIZE", 20)
+    monkeypatch.setattr("jaxtree.formats.blocks.MAX_RECORD_LENGTH", 100)
+    trees = jt.parse("(a)\n(b\n" + "(c\n d)\n" * 100, on_error="skip")
+    assert trees == jt.parse(["(a)", *["(c d)"] * 100]) and len(trees.skipped) == 1
+    with pytest.raises(jt.JaxtreeError, match="line 2: the record is past the limit"):
+        jt.parse("(a)\n(b\n" + " d\n" * 200, on_error="skip")
+
+
 def test_the_first_bad_record_is_the_one_reported():
     with pytest.raises(jt.JaxtreeError, match="line 2: the branch length"):
         jt.parse("(a);\n(a:x);\n((a);\n", "newick")
