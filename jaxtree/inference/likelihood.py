@@ -11,21 +11,21 @@ from jaxtree.inference.counts import add_counts
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import Logs, Semiring, sum_first
 from jaxtree.inference.sweep import Sweep, Tape
-from jaxtree.inference.tracing import is_traced
+from jaxtree.inference.derivatives import differentiable
 from jaxtree.inference.underflow import PerTree, run, score_blocks
 from jaxtree.packing.schedule import Schedule
 
 
 def score(potentials: Potentials, schedule: Schedule) -> PerTree:
     """The log of each tree's sum over all states."""
-    return (_score if is_traced(potentials) else _score.fun)(potentials, schedule)
+    return _score(potentials._replace(category=None), (potentials.category, schedule))
 
 
 def count(
     potentials: Potentials, schedule: Schedule, weights: PerTree
 ) -> tuple[PerTree, Potentials]:
     """The scores, and the gradient of their weighted sum, which is the expected counts."""
-    return (_count if is_traced(potentials, weights) else _count.fun)(potentials, schedule, weights)
+    return _count((potentials._replace(category=None), weights), (potentials.category, schedule))
 
 
 def count_each_tree(
@@ -71,36 +71,27 @@ def _count_blocks(
     return scores[schedule.root_of_tree], Potentials(counts.root, matrix, evidence, edges)
 
 
-@jax.custom_vjp
-def _score(potentials: Potentials, schedule: Schedule) -> PerTree:
-    return run(score_blocks, Logs, potentials, schedule)
+# A category has no derivative, so it goes with the schedule.
+_Fixed = tuple[Array | None, Schedule]
 
 
-@jax.custom_vjp
-def _count(
-    potentials: Potentials, schedule: Schedule, weights: PerTree
-) -> tuple[PerTree, Potentials]:
-    return run(_count_blocks, Logs, potentials, schedule, weights)
+def _scores(tables: Potentials, fixed: _Fixed) -> PerTree:
+    return run(score_blocks, Logs, tables._replace(category=fixed[0]), fixed[1])
 
 
-def _score_backward(inputs: tuple[Potentials, Schedule], weights: PerTree) -> tuple[Any, None]:
+def _counts(inputs: tuple[Potentials, PerTree], fixed: _Fixed) -> tuple[PerTree, Potentials]:
+    return run(_count_blocks, Logs, inputs[0]._replace(category=fixed[0]), fixed[1], inputs[1])
+
+
+def _scores_backward(tables: Potentials, fixed: _Fixed, weights: PerTree) -> Potentials:
     # Going up again, block by block, keeps the memory to one block's tape.
-    return _count.fun(*inputs, weights)[1], None
+    return _count((tables, weights), fixed)[1]
 
 
-def _count_backward(
-    inputs: tuple[Potentials, Schedule, PerTree], cotangents: tuple[PerTree, Potentials]
-) -> tuple[Potentials, None, PerTree]:
+def _counts_backward(inputs: tuple, fixed: _Fixed, cotangents: tuple) -> tuple:
     # A Hessian is symmetric, so its transpose is the forward derivative, which stores nothing.
-    potentials, schedule, weights = inputs
-    (on_scores, on_counts), category = cotangents, potentials.category
-    _, (on_weights, on_potentials) = jax.jvp(
-        lambda tables, weights: _count.fun(tables._replace(category=category), schedule, weights),
-        (potentials._replace(category=None), weights),
-        (on_counts, on_scores),
-    )
-    return on_potentials, None, on_weights
+    return jax.jvp(lambda inputs: _count(inputs, fixed), (inputs,), (cotangents[::-1],))[1][::-1]
 
 
-_score.defvjp(lambda *inputs: (_score.fun(*inputs), inputs), _score_backward)
-_count.defvjp(lambda *inputs: (_count.fun(*inputs), inputs), _count_backward)
+_score = differentiable(_scores, _scores_backward)
+_count = differentiable(_counts, _counts_backward)

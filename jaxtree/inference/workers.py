@@ -71,12 +71,23 @@ def _over_devices(task: Callable[..., Result], semiring: Semiring, *operands: An
 @cache
 def _compiled(task: Callable, is_wide: bool, static: tuple[int, ...] = (0,)) -> Callable:
     # Every core already has blocks of its own, so XLA's splitting of single operations only adds
-    # hand-overs between threads. And by default it leaves half of AVX-512's width unused.
-    options: dict[str, Any] = {
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        "xla_cpu_prefer_vector_width": 512 if is_wide else 256,
-    }
+    # hand-overs between threads.
+    options: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if is_wide:  # by default half of AVX-512's width goes unused
+        options["xla_cpu_prefer_vector_width"] = 512
+    elif _has_option("xla_cpu_use_fusion_emitters"):
+        # The older code generator takes half the time, and on few lanes its code is as good.
+        options["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(task, static_argnums=static, compiler_options=options)
+
+
+@cache
+def _has_option(name: str) -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile({name: False})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 @jax.jit

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int
@@ -19,7 +20,7 @@ from jaxtree.packing.sibling_groups import (
     equal_groups,
     find_sibling_groups,
 )
-from jaxtree.packing.steps import Steps, make_steps
+from jaxtree.packing.steps import STRETCH, Steps, make_steps
 
 SCHEDULE_VERSION = 3
 """Raise this when a `Schedule` changes its meaning, so that stored ones are made again."""
@@ -115,6 +116,12 @@ def make_schedule(
     """
     is_free = layout is None
     layout = layout or usual_layout(node_room, int(np.diff(offsets).max(initial=0)))
+    if layout == Layout(1, node_room) and tree_room <= node_room and len(parents) <= _SHARING_NODES:
+        padded, codes = np.full(node_room, -1, np.int32), np.arange(node_room, dtype=np.int32)
+        padded[: len(parents)] = parents
+        if labels is not None:
+            codes[: len(labels)], codes[len(labels) :] = labels + 1, 0
+        return one_lane_schedule(padded, codes, len(offsets) - 1, tree_room)
     trees: _Trees = _Trees(parents, offsets, labels)
     if share and labels is not None and len(parents) > _SHARING_NODES:
         trees = _DistinctTrees(parents, offsets, labels)
@@ -158,6 +165,38 @@ def make_schedule(
     )
 
 
+def one_lane_schedule(parents: Any, codes: Any, num_trees: Any, tree_room: int) -> Schedule:
+    """The simplest schedule: one node a step, those with the last parent first. It works under `jit`.
+
+    The arrays are padded with roots, and each parent comes before its children.
+    """
+    xp: Any = jnp if isinstance(parents, jax.core.Tracer) else np
+    room, index = len(parents), xp.arange(len(parents) + 1, dtype=np.int32)
+    order = xp.argsort(parents, stable=True)
+    by_parent = parents[order]
+    from_here = (room - by_parent.searchsorted(index)).astype(np.int32)
+    children = from_here[:-1] * (from_here[:-1] > from_here[1:])
+    slots, roots = order[(room - 1 - index) % room], order[xp.minimum(index[: tree_room + 1], room - 1)]
+    is_first = parents[slots[:-1]] != parents[slots[1:]]
+    begins = (index[:-1] % STRETCH == 0) | (is_first[index[:-1] - 1] > is_first)
+    stretch = (begins & (index[:-1] < from_here[0])).cumsum(dtype=np.int32)
+    past_first, trees = xp.minimum(index[: tree_room + 1], 1), index[:tree_room]
+    return Schedule(
+        code=codes[slots],
+        children=children[slots],
+        root_code=codes[roots],
+        root_children=children[roots],
+        step_slots=index,
+        is_first=is_first,
+        stretch_steps=xp.minimum(stretch.searchsorted(index + 1), from_here[0]).astype(np.int32),
+        block_stretches=past_first * stretch[-1],
+        block_roots=past_first * num_trees,
+        num_blocks=xp.int32(1),
+        root_of_tree=xp.where(trees < num_trees, trees, tree_room),
+        layout=Layout(1, room),
+    )
+
+
 class _Trees:
     """Trees in which every node is computed. Any run of them is laid out on its own."""
 
@@ -172,11 +211,9 @@ class _Trees:
     def block(self, lanes: int, trees: tuple[int, int]) -> _Block:
         first, stop = self.offsets[list(trees)].tolist()
         groups = find_sibling_groups(self.parents[first:stop] - first)
-        codes = np.arange(first, stop) if self.labels is None else self.labels[first:stop] + 1
+        codes = np.arange(first, stop, dtype=np.int32) if self.labels is None else self.labels[first:stop] + 1
         inner, roots = np.flatnonzero(~groups.is_root), np.flatnonzero(groups.is_root)
-        # One lane needs no levels: backwards, the preorder has children before their parents.
-        level = -inner if lanes == 1 else -groups.depth()[inner]
-        return _block(groups, inner, level, roots, groups.below, codes, lanes)
+        return _block(groups, inner, -groups.depth().take(inner), roots, groups.below, codes, lanes)
 
 
 class _DistinctTrees(_Trees):
@@ -215,15 +252,15 @@ def _block(
     codes: PerNode,
     lanes: int,
 ) -> _Block:
-    steps = make_steps(inner, groups.start[inner], groups.length[inner], level, lanes)
+    steps = make_steps(inner, groups.start.take(inner), groups.length.take(inner), level, lanes)
     # One more entry, for the -1 that leaves have below them.
     first_child = np.zeros(len(groups.start) + 1, np.int32)
     first_child[steps.groups] = steps.first_child_slots() + 1
     slots, tops = steps.members, groups.start[roots]
     return _Block(
         steps,
-        code=codes[groups.members[slots]],
-        children=first_child[below[slots]],
+        code=codes.take(groups.members.take(slots)),
+        children=first_child.take(below.take(slots)),
         root_code=codes[groups.members[tops]],
         root_children=first_child[below[tops]],
     )

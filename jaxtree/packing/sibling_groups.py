@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
-from jaxtree.trees.topology import depths, fold_below, ranges
+from jaxtree.trees.topology import fold_below, ranges
 
 PerGroup = Int[np.ndarray, " groups"]
 
@@ -14,56 +14,78 @@ _BASE, _MIXER = 0x9E3779B97F4A7C15, 0xD1342543DE82EF95
 
 
 class SiblingGroups(NamedTuple):
-    """The children of each node, and each root on its own, in the preorder of the eldest."""
+    """The children of each node, and each root on its own, in the preorder of the first."""
 
     members: Int[np.ndarray, " nodes"]
-    """The nodes, group after group, eldest first."""
+    """The nodes, group after group, from the left."""
     below: Int[np.ndarray, " nodes"]
     """For each entry of `members`, the group of its children, or -1 for a leaf."""
     start: PerGroup
     """Where each group begins in `members`."""
     length: PerGroup
-    above: PerGroup
-    """The group that holds the parent, or -1 for a root."""
     is_root: Bool[np.ndarray, " groups"]
 
+    first: PerGroup
+    """The first member."""
+
     def depth(self) -> PerGroup:
-        return depths(self.above)
+        """The number of groups above each. Every round doubles how far up a group has counted."""
+        above, depth = self._above_or_self(), (~self.is_root).astype(np.int32)
+        while (more := depth.take(above)).any():
+            depth += more
+            above = above.take(above)
+        return depth
 
     def height(self) -> PerGroup:
         """The number of groups on the longest way down from each."""
         depth = self.depth()
-        return fold_below(np.maximum, self.above, depth) - depth
+        return self.over_descendants(np.maximum, depth) - depth
+
+    def over_descendants(self, operation: np.ufunc, values: PerGroup) -> PerGroup:
+        """For each group, `operation` over its value and those of all the groups under it."""
+        return fold_below(operation, np.where(self.is_root, -1, self._above_or_self()), values)
+
+    def _above_or_self(self) -> PerGroup:
+        begins, group = np.zeros((2, len(self.members)), np.int32)
+        begins[self.start[1:]] = 1
+        group[self.members] = np.cumsum(begins, out=begins)
+        return group.take(self.first - ~self.is_root).astype(np.intp)
 
 
 def find_sibling_groups(parents: Int[np.ndarray, " nodes"]) -> SiblingGroups:
     """Group the nodes of a forest in preorder by their parent, which is negative for a root."""
-    nodes = np.arange(len(parents))
-    first_sibling = np.where(parents < 0, nodes, parents + 1)
-    first = np.flatnonzero(first_sibling == nodes)
-    group_of_first = np.full(len(parents) + 1, -1)
-    group_of_first[first] = np.arange(len(first))
-    group = group_of_first[first_sibling]
-    members = np.sort(group << 32 | nodes) & 0xFFFFFFFF
-    length, is_root = np.bincount(group), parents[first] < 0
-    group_of_first[first[is_root]] = -1
-    return SiblingGroups(
-        members=members,
-        below=group_of_first[1:][members],
-        start=np.cumsum(length) - length,
-        length=length,
-        above=np.where(is_root, -1, group[first - 1]),
-        is_root=is_root,
-    )
+    members, place = _by_group(parents)
+    start = np.flatnonzero(place == 0)
+    first = members.take(start)
+    is_root = parents.take(first) < 0
+    # In preorder, a node's first child comes right after it.
+    starting_at = np.full(len(parents) + 1, -1, np.int32)
+    starting_at[first] = (np.arange(len(first), dtype=np.int32) + 1) * ~is_root - 1
+    length = np.diff(start, append=len(members))
+    return SiblingGroups(members, starting_at[1:].take(members), start, length, is_root, first)
 
 
 def left_siblings(parents: Int[np.ndarray, " nodes"]) -> Int[np.ndarray, " nodes"]:
     """For a forest in preorder: each node's nearest sibling on the left, or -1."""
-    by_parent = np.sort(parents.astype(np.int64) << 32 | np.arange(len(parents))) & 0xFFFFFFFF
+    members, place = _by_group(parents)
     left = np.empty(len(parents), np.int32)
-    left[by_parent[1:]] = by_parent[:-1]
-    left[(parents < 0) | (parents == np.arange(-1, len(parents) - 1))] = -1
+    left[members[1:]] = members[:-1]
+    left[members[place == 0]] = -1
     return left
+
+
+def _by_group(parents: Int[np.ndarray, " nodes"]) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes, group after group; and how far each comes after the first of its group."""
+    nodes = np.arange(len(parents), dtype=np.int32)
+    distance = (nodes - 1 - parents) * (parents >= 0)
+    bits = int(distance.max(initial=0)).bit_length()
+    # Keys of 32 bits sort three times as fast.
+    keys = (nodes - distance).astype(np.int32 if len(nodes) << bits < 2**31 else np.int64)
+    keys <<= bits
+    keys |= distance
+    keys.sort()
+    place = keys & (1 << bits) - 1
+    return np.add(keys >> bits, place, dtype=np.intp), place
 
 
 def equal_groups(groups: SiblingGroups, labels: Int[np.ndarray, " nodes"]) -> PerGroup:
@@ -94,7 +116,7 @@ def _hashes(
         return np.cumprod(np.full(len(labels), base, np.uint64))
 
     prefix = np.append(np.uint64(0), np.cumsum(tokens * powers(_BASE)))
-    first, span = groups.members[groups.start], fold_below(np.add, groups.above, groups.length)
+    first, span = groups.first, groups.over_descendants(np.add, groups.length)
     hashes = (prefix[first + span] - prefix[first]) * powers(pow(_BASE, -1, 2**64))[first]
     return hashes + groups.is_root
 

@@ -47,10 +47,11 @@ def make_steps(
 ) -> Steps:
     """Order these `groups`, whose members lie at `start`. Lower levels go first."""
     longest = int(length.max(initial=0))
-    key = (level - level.min(initial=0)) * longest + (longest - length)
+    level = level - level.min(initial=0)
+    key = np.multiply(level + 1, longest, dtype=np.intp) - length
     # NumPy sorts keys of up to 16 bits by radix.
     order = key.astype(np.min_scalar_type(key.max(initial=0))).argsort(kind="stable")
-    on_level = np.bincount(level - level.min(initial=0))
+    on_level = np.bincount(level)
     level_end, turns = np.cumsum(on_level), -(-on_level // lanes)
     # In a turn, up to `lanes` groups go side by side. Its first group is its longest.
     leader = np.repeat(level_end - on_level, turns) + lanes * ranges(0 * turns, turns)
@@ -59,9 +60,9 @@ def make_steps(
     place = np.repeat(last_step, duration) - np.arange(duration.sum())
     leader, end = np.repeat(leader, duration), np.repeat(np.repeat(level_end, turns), duration)
     # Of a turn's groups, those with more than `place` members take part in a step.
-    sorted_key = key[order]
+    sorted_key = key.take(order)
     too_short = sorted_key[leader] + length[order[leader]] - place
     width = np.minimum(np.searchsorted(sorted_key, too_short), np.minimum(end, leader + lanes))
     width -= leader
-    members = start[order][ranges(leader, width)] + np.repeat(place, width)
-    return Steps(width, place, members, groups[order])
+    members = start.take(order).take(ranges(leader, width)) + np.repeat(place, width)
+    return Steps(width, place, members, groups.take(order))
