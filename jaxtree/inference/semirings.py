@@ -5,7 +5,7 @@ from functools import reduce
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxtree.inference.logspace import (
     finite_max,
@@ -33,6 +33,11 @@ VECTOR = 16
 def sum_first(x: Float[Array, "terms *shape"]) -> Float[Array, "*shape"]:
     """The sum over the first axis: term by term if there are few, which XLA can fuse."""
     return reduce(jnp.add, x) if len(x) <= FEW_STATES else x.sum(0)
+
+
+def _larger(x: Array, y: Array) -> Array:
+    """One instruction, where `maximum` takes several to handle NaN."""
+    return jax.lax.select(x > y, x, y)
 
 
 def _einsum(subscripts: str, x: Array, y: Array) -> Array:
@@ -121,15 +126,23 @@ class MaxPlus(Logs):
 
     @staticmethod
     def multiply(matrix: Matrix, message: Message) -> Product:
-        def improve(state: Array, best: Product) -> Product:
-            term = read(_with_lanes(matrix), state, axis=2) + read(message, state, axis=1)[:, None]
-            return jnp.where(term > best, term, best)
+        def term(state: ArrayLike) -> Product:
+            return read(_with_lanes(matrix), state, axis=2) + read(message, state, axis=1)[:, None]
 
-        # XLA's own reduction over a middle axis takes five times as long. Unrolled in full, the
-        # loop would be fused with what makes the message, which is slower still.
-        parents, rows, states = matrix.shape[:3]
-        start = jnp.full((parents, rows, message.shape[2]), -jnp.inf, message.dtype)
-        return jax.lax.fori_loop(0, states, improve, start, unroll=min(5, -(-states // 2)))
+        def improve(state: Array, best: Product) -> Product:
+            return _larger(best, term(state))
+
+        # XLA's own reduction over a middle axis takes five times as long.
+        if (states := matrix.shape[2]) <= FEW_STATES:
+            return reduce(_larger, map(term, range(states)))
+        return jax.lax.fori_loop(1, states, improve, term(0), unroll=8)
+
+    @classmethod
+    def log_scale(cls, product: Product) -> Float[Array, "parents 1 lanes"]:
+        if product.shape[1] > FEW_STATES:
+            return super().log_scale(product)
+        top = reduce(_larger, jnp.split(product, product.shape[1], axis=1))
+        return jnp.where(top == -jnp.inf, 0, top)
 
 
 class CommonScaleLogs(Logs):
@@ -199,8 +212,8 @@ class Scaled(Logs):
         cls, matrix: Matrix, transposed: Array, message: Message, gradient: Product
     ) -> tuple[Parts, Message]:
         on_message = cls.multiply(transposed, gradient)
-        _, states, lanes = message.shape
-        if states > FEW_STATES or gradient.shape[1] == 1 or not VECTOR <= lanes <= 8 * VECTOR:
+        parents, states, lanes = message.shape
+        if states > FEW_STATES or 1 in (parents, gradient.shape[1]) or not VECTOR <= lanes <= 8 * VECTOR:
             return _einsum("qrw,qsw->qrs", gradient, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.
         vectors = [slice(start, start + VECTOR) for start in range(0, lanes, VECTOR)]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxtree.inference.block import Block, Carry, Index, Share, Slots, backwards, fold_blocks
 from jaxtree.inference.logspace import finite_max
 from jaxtree.inference.potentials import Potentials
-from jaxtree.inference.semirings import VECTOR, Matrix, Message, Product, Semiring
+from jaxtree.inference.semirings import VECTOR, Matrix, MaxPlus, Message, Product, Semiring
 from jaxtree.inference.slots import gather, read, read_lanes, select, write, write_lanes
 from jaxtree.packing.schedule import Schedule
 from jaxtree.packing.steps import STRETCH
@@ -82,9 +82,13 @@ class _Upward(NamedTuple):
 
 
 class Sweep:
-    """The passes over the blocks of a schedule, in one semiring."""
+    """The passes over the blocks of a schedule, in one semiring.
 
-    def __init__(self, semiring: Semiring, potentials: Potentials, schedule: Schedule) -> None:
+    A node's row in the potentials is its slot's code; or, if there are `codes`, its entry in those.
+    """
+
+    def __init__(self, semiring: Semiring, potentials: Potentials, schedule: Schedule, codes: Int[Array, " nodes"] | None = None) -> None:
+        self._codes = codes
         self.semiring, self.potentials, self._schedule = semiring, potentials.untied(), schedule
         self.parents, _, self.states = self.potentials.matrix.shape[-3:]
         self.siblings, self.lanes = potentials.num_sibling_rows, schedule.layout.lanes
@@ -119,8 +123,8 @@ class Sweep:
     def lanes_last(self, slots: Slots, rows: Callable[[], Float[Array, "lanes *row"]]) -> Array:
         """`rows()`, transposed once and not at every use."""
         shape = jax.eval_shape(rows).shape
-        flat = self.unfused(slots, lambda: rows().reshape(self.lanes, -1).T.ravel())
-        return flat.reshape(*shape[1:], self.lanes)
+        gathered = self.unfused(slots, lambda: rows().reshape(self.lanes, -1))
+        return self.unfused(slots, lambda: gathered.T.ravel()).reshape(*shape[1:], self.lanes)
 
     def lanes_first(self, slots: Slots, values: Callable[[], Float[Array, "*row lanes"]]) -> Array:
         """`values()`, computed on vectors and only then transposed."""
@@ -130,11 +134,11 @@ class Sweep:
 
     def log_edges(self, slots: Slots) -> Message:
         edges: Any = self.potentials.edges
-        return self.lanes_last(slots, partial(gather, edges, slots.code))
+        return self.lanes_last(slots, partial(gather, edges, self._rows(slots)))
 
     def categories(self, slots: Slots) -> Int[Array, " lanes"] | None:
         category = self.potentials.category
-        return None if category is None else gather(category, slots.code)
+        return None if category is None else gather(category, self._rows(slots))
 
     def over_blocks(
         self,
@@ -301,10 +305,14 @@ class Sweep:
         to_parent = write_lanes(tape.to_parent, slots.start, rows)
         return carry._replace(tape=tape._replace(to_parent=to_parent))
 
+    def _rows(self, slots: Slots) -> Int[Array, " lanes"]:
+        return slots.code if self._codes is None else gather(self._codes, slots.code)
+
     def _subtree(self, tape: Tape, slots: Slots) -> Float[Array, "states+1 lanes"]:
+        rows = self._rows(slots)
         return self.lanes_last(
             slots,
-            lambda: gather(self._evidence, slots.code) + gather(tape.to_parent, slots.children),
+            lambda: gather(self._evidence, rows) + gather(tape.to_parent, slots.children),
         )
 
     def _step(self, is_first: bool, slots: Slots, subtree: Array) -> Step:
@@ -331,10 +339,19 @@ class Sweep:
         def both() -> Message:
             return semiring.times(step.own, right_siblings())
 
+        def multiplied(message: Callable[[], Message], matrix: Matrix = step.matrix) -> Product:
+            return semiring.multiply(matrix, message()).reshape(self.parents, -1, self.lanes)
+
         right, message = right_siblings(), step.own
+        is_by_terms = semiring is MaxPlus or step.matrix.ndim == 4
         if not self.is_factored:
-            message = self.unfused(step.slots, both) if is_kept else both()
-        summed = semiring.multiply(step.matrix, message).reshape(self.parents, -1, self.lanes)
+            message = self.unfused(step.slots, both) if is_kept or is_by_terms else both()
+        if is_by_terms:
+            summed = self.unfused(step.slots, lambda: multiplied(lambda: message))
+        elif step.matrix.shape[1] == 1 and not is_kept and self.states <= 16 and not self.is_factored:
+            summed = self.unfused(step.slots, lambda: multiplied(both, step.matrix[..., None]))
+        else:
+            summed = multiplied(lambda: message)
         product = semiring.times(summed, right) if self.is_factored else summed
         return Frame(inverse, right, message, summed, product)
 
