@@ -178,7 +178,7 @@ def factor(
         scale: Multiplies the site's part in the joint density, but not the values recorded. For
             minibatches, pass the number of them.
     """
-    query = Query(model, trees, log_emissions, log_transitions, shared=True)
+    query = Query(model, trees, log_emissions, log_transitions, shared=True, reused=True)
 
     def real(values: Array) -> Array:
         if isinstance(trees, Batch) and not is_traced(trees.tree_mask):

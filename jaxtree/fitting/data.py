@@ -63,7 +63,7 @@ class InMemory(Source):
         self, model: Reader, trees: Forest, weights: ArrayLike | None, extra: Extra
     ) -> None:
         super().__init__(trees, weights)
-        self.data: Data = jax.device_put(Query(model, trees, *extra, shared=True).data)
+        self.data: Data = jax.device_put(Query(model, trees, *extra, shared=True, reused=True).data)
         self.padded_weights = self._padded(self.data.batch)
         self._labels = model.vocabulary if model.spec.labels else None
 

@@ -119,7 +119,9 @@ def _copies(problem: Problem) -> tuple[Data, Any]:
     extra = (None if each is None else np.asarray(each)[nodes] for each in problem.extra)
     # Nodes that look alike still share the rows of evidence, though not their states.
     shared = not problem.spec.has_only_labels
-    query = Query(problem.template, trees[chosen], *extra, shared=shared, unshared=True)
+    query = Query(
+        problem.template, trees[chosen], *extra, shared=shared, unshared=True, reused=True
+    )
     return query.data, query.weights()
 
 

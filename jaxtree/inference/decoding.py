@@ -1,7 +1,6 @@
 """Choosing a value for every node from the roots down, on the unshared schedule."""
 
 from collections.abc import Callable
-
 from functools import partial
 
 import jax.numpy as jnp
@@ -25,7 +24,6 @@ def decode(
     potentials: Potentials,
     unshared: Schedule,
     parents: PerNode,
-    elders: PerNode,
     uniforms: Float[Array, " nodes"] | None,
     codes: PerNode | None = None,
 ) -> Decoded:
@@ -96,7 +94,9 @@ def _draw(logits: Float[Array, "states lanes"], uniforms: Float[Array, " lanes"]
         reaches = logits >= logits.max(0, keepdims=True)
     else:
         weights = jnp.exp(logits - finite_max(logits, axis=0))
-        totals = jnp.matmul(jnp.tri(len(weights), dtype=weights.dtype), weights, precision="highest")
+        totals = jnp.matmul(
+            jnp.tri(len(weights), dtype=weights.dtype), weights, precision="highest"
+        )
         totals = jnp.where(weights > 0, totals, 0)
         reaches = totals >= (1 - uniforms[None]) * totals.max(0, keepdims=True)
     state = lax.broadcasted_iota(jnp.int32, logits.shape, 0)

@@ -1,7 +1,7 @@
 """A function with a reverse-mode rule of its own that keeps its forward mode too.
 
 JAX cannot differentiate loops of unknown length in reverse, and `custom_vjp` forbids `jax.jvp`. So
-the tangent is a linear primitive here: computing it is forward mode, and transposing it is the rule.
+the tangent is a linear primitive: computing it is forward mode, and transposing it is the rule.
 """
 
 from collections.abc import Callable

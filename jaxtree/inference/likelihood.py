@@ -1,6 +1,5 @@
 """The log-likelihoods of a schedule's trees, their gradients, and how JAX differentiates both."""
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +7,10 @@ from jaxtyping import Array, Int
 
 from jaxtree.inference.block import Block, Share
 from jaxtree.inference.counts import add_counts
+from jaxtree.inference.derivatives import differentiable
 from jaxtree.inference.potentials import Potentials
 from jaxtree.inference.semirings import Logs, Semiring, sum_first
 from jaxtree.inference.sweep import Sweep, Tape
-from jaxtree.inference.derivatives import differentiable
 from jaxtree.inference.underflow import PerTree, run, score_blocks
 from jaxtree.packing.schedule import Schedule
 

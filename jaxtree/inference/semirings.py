@@ -213,7 +213,11 @@ class Scaled(Logs):
     ) -> tuple[Parts, Message]:
         on_message = cls.multiply(transposed, gradient)
         parents, states, lanes = message.shape
-        if states > FEW_STATES or 1 in (parents, gradient.shape[1]) or not VECTOR <= lanes <= 8 * VECTOR:
+        if (
+            states > FEW_STATES
+            or 1 in (parents, gradient.shape[1])
+            or not VECTOR <= lanes <= 8 * VECTOR
+        ):
             return _einsum("qrw,qsw->qrs", gradient, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.
         vectors = [slice(start, start + VECTOR) for start in range(0, lanes, VECTOR)]

@@ -173,9 +173,7 @@ class _Packed:
 
     def states(self, potentials: Potentials, uniforms: Array | None) -> Int[Array, " nodes"]:
         batch, fixed = self.batch, jax.lax.stop_gradient(potentials)
-        return self.per_node(
-            decode(fixed, batch.unshared, batch.parents, batch.elders, uniforms)[1]
-        )
+        return self.per_node(decode(fixed, batch.unshared, batch.parents, uniforms)[1])
 
     def per_tree(self, values: Array) -> Array:
         return values if self._order is None else values[: self._num_trees]

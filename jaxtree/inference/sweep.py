@@ -87,7 +87,13 @@ class Sweep:
     A node's row in the potentials is its slot's code; or, if there are `codes`, its entry in those.
     """
 
-    def __init__(self, semiring: Semiring, potentials: Potentials, schedule: Schedule, codes: Int[Array, " nodes"] | None = None) -> None:
+    def __init__(
+        self,
+        semiring: Semiring,
+        potentials: Potentials,
+        schedule: Schedule,
+        codes: Int[Array, " nodes"] | None = None,
+    ) -> None:
         self._codes = codes
         self.semiring, self.potentials, self._schedule = semiring, potentials.untied(), schedule
         self.parents, _, self.states = self.potentials.matrix.shape[-3:]
@@ -339,19 +345,13 @@ class Sweep:
         def both() -> Message:
             return semiring.times(step.own, right_siblings())
 
-        def multiplied(message: Callable[[], Message], matrix: Matrix = step.matrix) -> Product:
-            return semiring.multiply(matrix, message()).reshape(self.parents, -1, self.lanes)
-
         right, message = right_siblings(), step.own
         is_by_terms = semiring is MaxPlus or step.matrix.ndim == 4
         if not self.is_factored:
             message = self.unfused(step.slots, both) if is_kept or is_by_terms else both()
-        if is_by_terms:
-            summed = self.unfused(step.slots, lambda: multiplied(lambda: message))
-        elif step.matrix.shape[1] == 1 and not is_kept and self.states <= 16 and not self.is_factored:
-            summed = self.unfused(step.slots, lambda: multiplied(both, step.matrix[..., None]))
-        else:
-            summed = multiplied(lambda: message)
+        multiply = partial(semiring.multiply, step.matrix, message)
+        summed = self.unfused(step.slots, multiply) if is_by_terms else multiply()
+        summed = summed.reshape(self.parents, -1, self.lanes)
         product = semiring.times(summed, right) if self.is_factored else summed
         return Frame(inverse, right, message, summed, product)
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 import jax
+from jax.core import Tracer
 
 
 def is_traced(*values: Any) -> bool:
     """Whether any array in these pytrees is being traced by `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    return any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree.leaves(values))))

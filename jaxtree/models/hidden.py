@@ -77,12 +77,13 @@ class HiddenStates(Family):
         return counts.evidence, counts.edges
 
     def decode(self, log: Log, data: Data, key: PRNGKeyArray | None) -> tuple[PerNode, PerTree]:
-        potentials, batch = self._by_node(log, data), data.batch
-        fixed = jax.lax.stop_gradient(potentials)
+        batch, codes = data.batch, data.rows.codes if data.extra.is_empty else None
+        potentials = self._potentials(log, data.rows, data.extra, codes is None)
+        fixed, rows = jax.lax.stop_gradient(potentials), None if codes is None else codes + 1
         uniforms = None if key is None else uniform(key, batch, potentials.root.dtype)
-        scores, states = decode(fixed, batch.unshared, batch.parents, batch.elders, uniforms)
+        scores, states = decode(fixed, batch.unshared, batch.parents, uniforms, rows)
         if key is None and is_traced(potentials):
-            scores += _gradient_of_best(potentials, batch, states)
+            scores += _gradient_of_best(self._by_node(log, data), batch, states)
         return states, scores
 
     def draw_labels(self, log: Log, batch: Batch, states: PerNode, key: PRNGKeyArray) -> PerNode:

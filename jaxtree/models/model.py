@@ -28,7 +28,7 @@ from jaxtree.models.query import (
     streams,
 )
 from jaxtree.models.spec import Spec, spec_of
-from jaxtree.packing.batch import Batch, on_device, unpacked
+from jaxtree.packing.batch import Batch, Room, on_device, unpacked
 from jaxtree.packing.schedule import round_up
 from jaxtree.parts.axes import Axes
 from jaxtree.parts.observation import Observation, Observed
@@ -189,13 +189,18 @@ class Model:
             raise JaxtreeError("this is a stack of models, such as draws; query it under jax.vmap")
         return log_parameters(self.spec, self.parameters, self._tiny)
 
-    def pack(self, trees: Forest) -> Batch:
+    def pack(self, trees: Forest, **options: Any) -> Batch:
         """Pack a forest with just the columns that this model reads, sharing what is equal in them.
+
+        Args:
+            trees: The forest.
+            options: `max_nodes`, `max_trees` and `devices`, as in `jaxtree.pack`.
 
         Returns:
             A batch for this model, and for any other with the same vocabulary and columns.
         """
-        return on_device(pack_for(self, as_forest(trees), shared=True, unshared=True))
+        room = Room.asked_for(as_forest(trees), **options)
+        return on_device(pack_for(self, trees, shared=True, unshared=True, room=room))
 
     @streams
     def log_prob(

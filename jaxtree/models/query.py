@@ -28,6 +28,10 @@ Trees = Forest | Batch | Stream
 
 MAX_RESULT_ENTRIES = 2**30
 
+_SHARING_STEP_SIZE = (
+    20_000  # with fewer terms in a step, finding equal subtrees costs more than it saves
+)
+
 
 class Reader(Protocol):
     """What it takes to read trees for a model, which need not have been fitted yet."""
@@ -53,7 +57,8 @@ class Query:
 
     A forest gets only the schedules that are needed: the `shared` one if that is asked for and can
     serve, and else the unshared one, which may be asked for as well. With `tight` it gets little
-    room for more trees, for results that are large for each tree.
+    room for more trees, for results that are large for each tree. Unless the query is `reused`, as
+    in a fit, only a large model looks for equal subtrees.
     """
 
     def __init__(
@@ -67,6 +72,7 @@ class Query:
         unshared: bool = False,
         tight: bool = False,
         needs_evidence: bool = True,
+        reused: bool = False,
     ) -> None:
         spec, states = model.spec, model.num_states
         has_extra = log_emissions is not None or log_transitions is not None
@@ -81,7 +87,9 @@ class Query:
             shared = shared and not has_extra and spec.has_states()
             unshared = unshared or (not shared and spec.has_states())
             room = Room(round_up(self._forest.num_nodes + 1), round_up(len(self._forest)))
-            batch = pack_for(model, self._forest, shared, unshared, room if tight else None)
+            step_size = states ** max(len(axes.names) for axes in spec.axes.values())
+            once = not reused and step_size < _SHARING_STEP_SIZE
+            batch = pack_for(model, self._forest, shared, unshared, room if tight else None, once)
             rows = read_rows(spec, batch, states, self._forest)
         self.batch = nameless(batch)
         self._states = states
@@ -146,7 +154,12 @@ class Query:
 
 
 def pack_for(
-    model: Reader, trees: Forest, shared: bool, unshared: bool, room: Room | None = None
+    model: Reader,
+    trees: Forest,
+    shared: bool,
+    unshared: bool,
+    room: Room | None = None,
+    once: bool = False,
 ) -> Batch:
     """A batch of NumPy arrays with just what a model reads."""
     spec = model.spec
@@ -158,6 +171,7 @@ def pack_for(
         shared=shared,
         unshared=unshared,
         room=room,
+        once=once,
     )
 
 

@@ -166,9 +166,9 @@ def make_schedule(
 
 
 def one_lane_schedule(parents: Any, codes: Any, num_trees: Any, tree_room: int) -> Schedule:
-    """The simplest schedule: one node a step, those with the last parent first. It works under `jit`.
+    """The simplest schedule: one node a step, those with the last parent first.
 
-    The arrays are padded with roots, and each parent comes before its children.
+    The arrays are padded with roots, and each parent comes before its children. They may be traced.
     """
     xp: Any = jnp if isinstance(parents, jax.core.Tracer) else np
     room, index = len(parents), xp.arange(len(parents) + 1, dtype=np.int32)
@@ -176,7 +176,10 @@ def one_lane_schedule(parents: Any, codes: Any, num_trees: Any, tree_room: int) 
     by_parent = parents[order]
     from_here = (room - by_parent.searchsorted(index)).astype(np.int32)
     children = from_here[:-1] * (from_here[:-1] > from_here[1:])
-    slots, roots = order[(room - 1 - index) % room], order[xp.minimum(index[: tree_room + 1], room - 1)]
+    slots, roots = (
+        order[(room - 1 - index) % room],
+        order[xp.minimum(index[: tree_room + 1], room - 1)],
+    )
     is_first = parents[slots[:-1]] != parents[slots[1:]]
     begins = (index[:-1] % STRETCH == 0) | (is_first[index[:-1] - 1] > is_first)
     stretch = (begins & (index[:-1] < from_here[0])).cumsum(dtype=np.int32)
@@ -211,7 +214,11 @@ class _Trees:
     def block(self, lanes: int, trees: tuple[int, int]) -> _Block:
         first, stop = self.offsets[list(trees)].tolist()
         groups = find_sibling_groups(self.parents[first:stop] - first)
-        codes = np.arange(first, stop, dtype=np.int32) if self.labels is None else self.labels[first:stop] + 1
+        codes = (
+            np.arange(first, stop, dtype=np.int32)
+            if self.labels is None
+            else self.labels[first:stop] + 1
+        )
         inner, roots = np.flatnonzero(~groups.is_root), np.flatnonzero(groups.is_root)
         return _block(groups, inner, -groups.depth().take(inner), roots, groups.below, codes, lanes)
 

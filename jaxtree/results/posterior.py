@@ -222,7 +222,13 @@ class Posterior:
         self, trees: Trees, extra: Extra, shared: bool, make: Callable[[Query], Computation]
     ) -> EachDraw:
         of_draw = self._evidence_by_draw(trees, extra)
-        query = Query(self.model, trees, *(extra if of_draw is None else of_draw(0)), shared=shared)
+        query = Query(
+            self.model,
+            trees,
+            *(extra if of_draw is None else of_draw(0)),
+            shared=shared,
+            reused=True,
+        )
         return EachDraw(self.draws, query, of_draw, make(query))
 
     def _evidence_by_draw(self, trees: Trees, extra: Extra) -> Callable[[Any], Extra] | None:

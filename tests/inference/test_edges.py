@@ -59,7 +59,7 @@ def test_every_pass_agrees_with_enumeration(kind, edges, categories):
     assert_allclose(by_tree.matrix[:REAL], each.matrix)
 
     listed = joints(jax.tree.map(np.asarray, potentials), TREES)
-    best, states = decode(potentials, BATCH.unshared, BATCH.parents, BATCH.elders, None)
+    best, states = decode(potentials, BATCH.unshared, BATCH.parents, None)
     assert_allclose(best[:REAL], [total.max() for _, total in listed])
     assert states[BATCH.node_mask].tolist() == [s for e, t in listed for s in e[t.argmax()]]
 
@@ -72,7 +72,7 @@ def test_every_pass_agrees_with_enumeration(kind, edges, categories):
 def test_draws_follow_the_posterior(kind):
     potentials = random_potentials(kind, 2, ROOM, True, 3)
     uniforms = np.random.default_rng(0).random((4000, ROOM), np.float32)
-    draw = jax.vmap(lambda u: decode(potentials, BATCH.unshared, BATCH.parents, BATCH.elders, u)[1])
+    draw = jax.vmap(lambda u: decode(potentials, BATCH.unshared, BATCH.parents, u)[1])
     _, total = joints(jax.tree.map(np.asarray, potentials), TREES)[0]
     seen = np.bincount(draw(uniforms)[:, :6] @ 2 ** np.arange(6)[::-1], minlength=64)
     expected = 4000 * np.asarray(softmax(total))
