@@ -178,7 +178,11 @@ def scored_files():
     yield "INEX 2005", xml, brackets
     yield "SST", corpora.sst(), brackets
     yield "INEX 2005, with lengths", with_lengths(xml), ["newick"]
-    yield "GEBA phylogeny", jt.read(data_folder() / "formats/newick/GEBA.tree.newick"), ["newick"]
+    for name, file in [
+        ("GEBA phylogeny", "GEBA.tree.newick"),
+        ("Glottolog", "tree-glottolog-newick.txt.gz"),
+    ]:
+        yield name, jt.read(data_folder() / "formats/newick" / file, "newick"), ["newick"]
 
 
 def file_row(name, trees, format, folder):
