@@ -11,6 +11,7 @@ from jaxtree.cli.destinations import CHECKPOINT_FILE, MODEL_FILE
 from jaxtree.cli.info import model_facts, write_facts
 from jaxtree.cli.inputs import Source, cells, given, load, reads_trees
 from jaxtree.cli.output import draw, on_terminal, plot_option
+from jaxtree.cli.parts import part_options, with_parts
 from jaxtree.errors import JaxtreeError
 
 MODELS = {
@@ -35,6 +36,7 @@ DEFAULT_STATES = 10
     help=f"The number of hidden states. By default {DEFAULT_STATES}.",
 )
 @click.option("--components", type=click.IntRange(1), help="Fit a mixture of so many such models.")
+@part_options
 @click.option("--fitter", type=click.Choice(FITTERS, case_sensitive=False), default="em")
 @click.option("--prior", type=float, help="The Dirichlet concentration; 1 gives no smoothing.")
 @click.option("--weights", metavar="COLUMN", help="The column that holds each tree's weight.")
@@ -78,11 +80,13 @@ def fit(
       jaxtree fit n.iupac --states 10 -o n.model
       jaxtree fit glycans.csv -f iupac -c glycan --model lpm -o pairs.model
       jaxtree fit ud.conllu --states 5 --fitter gibbs --chains 2 -o ud.model
+      jaxtree fit cells.tsv --id-column cell --model ptmm --observe lifetime=gamma -o cells.model
     """
     if plot and fitter in ("nuts", "gibbs"):
         raise click.UsageError("a sampler has no objective to draw; try `jaxtree info --plot`")
     trees = source.read(file)
-    run, cls, options = getattr(jt, f"fit_{fitter}"), getattr(jt, MODELS[model]), given(**options)
+    cls = with_parts(getattr(jt, MODELS[model]), options)
+    run, options = getattr(jt, f"fit_{fitter}"), given(**options)
     if cls.has_states():
         options.setdefault("num_states", DEFAULT_STATES)
     elif "num_states" in options:

@@ -60,8 +60,8 @@ def model_facts(loaded: Any) -> dict[str, Any]:
     from jaxtree.models.model import model_of
 
     model = model_of(loaded)
-    facts: dict[str, Any] = {"model": type(model).__name__}
-    if model.has_states():
+    facts: dict[str, Any] = {"model": model.spec.__name__}
+    if model.spec.has_states():
         facts["states"] = model.num_states
     facts |= {"labels": len(model.vocabulary), "parameters": model.num_parameters}
     if hasattr(loaded, "stop_reason"):

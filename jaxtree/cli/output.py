@@ -36,6 +36,19 @@ table_option = click.option(
 )
 
 
+def node_rows(trees: "jt.Forest") -> dict[str, Any]:
+    """The first columns of a table with a row for each node. Nodes count within their tree."""
+    import numpy as np
+
+    starts = trees.offsets[trees.tree_index]
+    return {
+        "id": trees.ids[trees.tree_index],
+        "node": np.arange(trees.num_nodes) - starts,
+        "parent": np.where(trees.parents < 0, -1, trees.parents - starts),
+        "label": trees.names,
+    }
+
+
 def write_table(columns: Mapping[str, Any], path: Path | None = None) -> None:
     """Write columns as TSV to standard output, or to a file."""
     write_pieces([columns], path)

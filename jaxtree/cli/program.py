@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import jaxtree as jt
-from jaxtree.cli import classify, convert, fit, info, kernel, queries
+from jaxtree.cli import classify, convert, fit, info, kernel, queries, sample
 from jaxtree.cli.output import tell, warn
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import discard_unfinished
@@ -27,6 +27,7 @@ _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
         queries.score,
         queries.decode,
         queries.patterns,
+        sample.sample,
         kernel.kernel,
         classify.classify,
         info.info,

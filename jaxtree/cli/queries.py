@@ -13,6 +13,7 @@ from jaxtree.cli.inputs import Source, load, reads_trees
 from jaxtree.cli.output import (
     beside_input,
     draw,
+    node_rows,
     plot_option,
     table_option,
     warn,
@@ -110,16 +111,12 @@ def decode(
             raise JaxtreeError(f"{file}: no tree has the id {tree_id!r}")
         draw(jt.plot.tree(drawn[0], fitted, color=color), plot)
     states, log_prob = map(np.asarray, fitted.viterbi(trees))
-    nodes, starts = np.arange(trees.num_nodes), trees.offsets[trees.tree_index]
-    columns = {
-        "id": trees.ids[trees.tree_index],
-        "node": nodes - starts,
-        "parent": np.where(trees.parents < 0, -1, trees.parents - starts),
-        "label": trees.names,
+    columns = node_rows(trees) | {
         "state": np.where(log_prob[trees.tree_index] > -np.inf, states.astype(object), ""),
-        "probability": np.asarray(fitted.posterior(trees))[nodes, states],
-        "surprise": np.asarray(fitted.surprise(trees)),
+        "probability": np.asarray(fitted.posterior(trees))[np.arange(len(states)), states],
     }
+    if fitted.spec.labels:
+        columns["surprise"] = np.asarray(fitted.surprise(trees))
     write_table(beside(columns, trees.node_columns), output)
 
 

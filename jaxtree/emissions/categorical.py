@@ -19,7 +19,7 @@ from jaxtree.parts.tables import Log, float_type, namespace
 from jaxtree.trees.vocabulary import MISSING, UNKNOWN, UNSEEN
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Categorical(DiscretePart, Observation):
     """One of several categories, with the parameter `probs[state, category]`.
 
@@ -102,7 +102,7 @@ class Bernoulli(Categorical):
         return {}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class KnownState(Observation):
     """The node's state itself, where it is known; or a set of the states that it might be in.
 

@@ -36,7 +36,7 @@ class Measurements(NamedTuple):
     is_censored: Bool[Array, " rows"] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Emission(Observation):
     """The base of the families for a column of numbers, in which NaN or None is missing.
 
@@ -46,10 +46,12 @@ class Emission(Observation):
 
     Args:
         censored: A column that is true where the real value is larger than the one given.
+        uncensored: In its place, a column that is false there.
         size: The length of the vector at each node, if the column holds vectors. A fit finds it.
     """
 
     censored: str | None = field(default=None, kw_only=True)
+    uncensored: str | None = field(default=None, kw_only=True)
     size: int | None = field(default=None, kw_only=True)
 
     parameters: ClassVar[Mapping[str, constraints.Constraint]] = {}
@@ -102,7 +104,9 @@ class Emission(Observation):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.column, self.censored) if self.censored else (self.column,)
+        if self.censored and self.uncensored:
+            raise JaxtreeError("give censored= or uncensored=, not both")
+        return self.column, *filter(None, [self.censored, self.uncensored])
 
     def axes(self) -> dict[str, Axes]:
         lengths = dict.fromkeys(VECTOR_AXES, self.size or 1)
@@ -124,14 +128,14 @@ class Emission(Observation):
                 f"the column {self.column!r} holds sets, but its family is continuous"
             )
         is_known, is_censored, wrong = ~xp.isnan(x), None, {}
-        if self.censored:
+        for name in self.columns[1:]:
             if self.size is not None:
                 raise JaxtreeError(
                     f"the column {self.column!r} holds vectors, so it has no censoring"
                 )
-            flag = self._numbers(self.censored, nodes, ())[:, 0]
-            is_censored = flag == 1
-            wrong[self.censored, "0 or 1"] = ~is_censored & (flag != 0) & ~xp.isnan(flag)
+            flag = self._numbers(name, nodes, ())[:, 0]
+            is_censored = flag == (1 if self.censored else 0)
+            wrong[name, "0 or 1"] = (flag != 1) & (flag != 0) & ~xp.isnan(flag)
             if support is constraints.positive:  # "more than 0" says nothing
                 is_known &= ~(is_censored[:, None] & (x == 0))
         filler = _feasible(support, x.shape[2:])
@@ -209,7 +213,7 @@ class Emission(Observation):
     def sample(
         self, key: PRNGKeyArray, log: Log, states: Int[Array, " nodes"], num_states: int
     ) -> Arrays:
-        columns = {self.censored: np.zeros(len(states), bool)} if self.censored else {}
+        columns = {name: np.full(len(states), not self.censored) for name in self.columns[1:]}
         return {self.column: np.asarray(_draw(self, key, log, states)), **columns}
 
     def moments(self, summary: Summary | None) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ class Gamma(Emission):
     """A positive number at each node, with the parameters `mean` and `concentration` (the shape).
 
     Args:
-        censored: As in `Emission`.
+        censored, uncensored: As in `Emission`.
     """
 
     # Unlike the shape and the rate, these two are uncorrelated in the posterior.

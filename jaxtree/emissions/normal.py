@@ -24,7 +24,7 @@ _FLOOR = 1e-4  # the least variance under maximum likelihood, over that sum of s
 _LOG_TAU = math.log(2 * math.pi)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Normal(Emission):
     """A number or a vector at each node. Some entries of a vector may be missing.
 
@@ -32,7 +32,7 @@ class Normal(Emission):
 
     Args:
         covariance: For vectors, "diagonal" or "full".
-        censored, size: As in `Emission`.
+        censored, uncensored, size: As in `Emission`.
     """
 
     covariance: str = "diagonal"
@@ -151,7 +151,7 @@ class LogNormal(Normal):
     """A positive number whose logarithm is normal, with that normal's `loc` and `variance`.
 
     Args:
-        covariance, censored, size: As in `Normal`.
+        covariance, censored, uncensored, size: As in `Normal`.
     """
 
     @property

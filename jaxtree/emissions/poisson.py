@@ -24,7 +24,7 @@ class Poisson(Emission):
     A cell may be a set of the counts that it might be.
 
     Args:
-        censored, size: As in `Emission`.
+        censored, uncensored, size: As in `Emission`.
     """
 
     support: ClassVar[Any] = constraints.nonnegative_integer

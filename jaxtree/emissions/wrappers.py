@@ -22,7 +22,7 @@ from jaxtree.parts.part import Arrays, Shapes, Summary
 from jaxtree.parts.tables import Log
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FromNumPyro(Emission):
     """Any class of NumPyro distribution, with parameters of its own in each state.
 
@@ -31,7 +31,7 @@ class FromNumPyro(Emission):
     Args:
         family: The class, such as `numpyro.distributions.Weibull`.
         fixed: Numbers for the arguments that are not to be fitted, such as `{"df": 4}`.
-        censored, size: As in `Emission`.
+        censored, uncensored, size: As in `Emission`.
     """
 
     family: type[Distribution]
@@ -65,7 +65,7 @@ class FromNumPyro(Emission):
         return self.family(**fixed, **parameters)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Function(Emission):
     """A differentiable function of parameters, such as a neural network.
 
@@ -88,7 +88,7 @@ class Function(Emission):
     tells_states_apart = True
 
     def __post_init__(self) -> None:
-        if self.censored:
+        if self.censored or self.uncensored:
             raise JaxtreeError("a Function has no survival function, so it cannot be censored")
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """The log-likelihoods of a schedule's trees, their gradients, and how JAX differentiates both."""
 
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int

@@ -1,7 +1,7 @@
 """A part that reads one node column, and what a fitted model shows of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from jaxtree.errors import JaxtreeError
@@ -9,11 +9,16 @@ from jaxtree.packing.columns import Category, Column, categories_of, category
 from jaxtree.parts.part import Part
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Observation(Part):
     """The distribution of a node column given the node's state. `using` sets the `column`."""
 
     column: str = field(default="", kw_only=True, repr=False)
+
+    def __repr__(self) -> str:
+        defaults = {each.name: each.default for each in fields(self)}
+        given = {k: v for k, v in vars(self).items() if k != "column" and v != defaults.get(k)}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
 
     @property
     def prefix(self) -> str:
