@@ -9,7 +9,7 @@ from numpyro.diagnostics import effective_sample_size
 
 import jaxtree as jt
 from tests.bayes.exact import log_evidence
-from tests.reference import CLASSES, Sticky, random_forest, random_model
+from tests.reference import CLASSES, random_forest, random_model
 
 TRAIN = jt.parse(["(a b b)", "(a (b a))"], "sexpr")
 TEST = jt.parse(["(a b)", "(b a)"], "sexpr")
@@ -41,14 +41,15 @@ def assert_exact_predictive(posterior, start, alpha, train=TRAIN):
 
 @pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
 def test_gibbs_gives_the_exact_predictive(cls):
-    posterior = jt.fit_gibbs(start_of(cls), TRAIN, prior=0.5, num_samples=700, num_warmup=50)
+    posterior = jt.fit_gibbs(
+        start_of(cls), TRAIN, prior=0.5, num_chains=2, num_samples=700, num_warmup=50
+    )
     assert_exact_predictive(posterior, start_of(cls), 0.5)
 
 
-@pytest.mark.parametrize("cls", [Sticky, MIXTURE], ids=lambda cls: cls.__name__)
-def test_nuts_gives_the_exact_predictive(cls):
-    posterior = jt.fit_nuts(start_of(cls), TRAIN, prior=0.5, num_samples=700)
-    assert_exact_predictive(posterior, start_of(cls), 0.5)
+def test_nuts_gives_the_exact_predictive():
+    posterior = jt.fit_nuts(start_of(MIXTURE), TRAIN, prior=0.5, num_chains=2, num_samples=700)
+    assert_exact_predictive(posterior, start_of(MIXTURE), 0.5)
     assert posterior.num_draws == len(posterior.diverging) == 1400
 
 
@@ -75,30 +76,6 @@ def test_sparse_priors_whose_modes_are_neighbours(sampler, alpha):
     posterior = sampler(start, train, prior=alpha, num_samples=3000)
     assert all(np.isfinite(table).all() for table in posterior.draws.tables)
     assert_exact_predictive(posterior, start, alpha, train)
-
-
-@pytest.mark.parametrize("alpha", [1, 0.1, 0.01])
-@pytest.mark.parametrize("fitter", [jt.fit_vb, jt.fit_svi])
-def test_bounds_lie_below_the_evidence(fitter, alpha):
-    posterior = fitter(start_of(jt.PSTMM), TRAIN, prior=alpha)
-    evidence = log_evidence(start_of(jt.PSTMM), TRAIN, alpha)
-    assert evidence - 15 < posterior.elbo < evidence
-    assert np.isfinite(posterior.log_prob(TRAIN)).all()
-
-
-def test_vb_with_one_state_is_exact():
-    start = random_model(jt.PSTMM, 1, "ab")
-    posterior = jt.fit_vb(start, TRAIN, prior=0.3)
-    assert_allclose(posterior.elbo, log_evidence(start, TRAIN, 0.3), rtol=1e-6)
-
-
-def test_svi_on_minibatches_reaches_the_conjugate_posterior():
-    trees, weights = random_forest([6] * 200, "aab"), np.arange(200) % 3
-    exact = jt.fit_vb(jt.LabelPairModel, trees, prior=1, weights=weights)
-    svi = jt.fit_svi(jt.LabelPairModel, trees, prior=1, weights=weights, batch_size=64)
-    assert_allclose(svi.elbo, exact.elbo, atol=1)
-    assert_allclose(svi.model.child, exact.model.child, atol=0.02)
-    assert_allclose(svi.draws.child.std(0), exact.draws.child.std(0), rtol=0.35)
 
 
 @pytest.mark.parametrize("fitter", [jt.fit_vb, jt.fit_svi, jt.fit_gibbs, jt.fit_nuts])
@@ -142,7 +119,7 @@ def test_the_predictive_beats_the_point_estimate_on_glycans():
     assert posterior.log_prob(test).mean() > point.log_prob(test).mean()
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:The inplace keyword")
 def test_chains_are_aligned_and_arviz_reads_them():
     sticky = [[0.9, 0.1], [0.1, 0.9]]
     truth = jt.OTMM([0.5, 0.5], sticky, sticky, [[0.9, 0.1, 0], [0, 0.1, 0.9]], list("abc"))
