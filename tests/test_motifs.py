@@ -110,6 +110,10 @@ def test_edge_labels_of_any_column():
     is_it = (TREES.names == "b") & (relations == "obj") & (TREES.parents >= 0)
     y = np.bincount(TREES.tree_index, is_it) > 0
     assert jt.find_motifs(trees, y)[0].text == "(obj:b)"
+    y = np.bincount(TREES.tree_index, (relations == "obj") & (TREES.parents >= 0)) > 0
+    (motif,) = jt.find_motifs(trees, y)
+    assert motif.text == "(obj:*)"
+    assert_array_equal(motif.occurs_in(trees), y)
     assert ":" not in jt.find_motifs(trees, y, edge_labels=False)[0].text
 
 

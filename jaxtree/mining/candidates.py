@@ -49,7 +49,7 @@ class Form(NamedTuple):
     @property
     def edges(self) -> list[tuple[int, Detail]]:
         """The nodes of whose edge it says something, and how much."""
-        details = [(node, self.inner if node else self.top) for node in self.labelled.tolist()]
+        details = [(0, self.top), *((node, self.inner) for node in self.labelled.tolist() if node)]
         return [(node, detail) for node, detail in details if detail != "any"]
 
     @property
@@ -110,6 +110,8 @@ class Nodes:
         return np.bincount(found, minlength=len(self.trees)) > 0
 
     def forms(self, shape: Forest) -> Iterator[Form]:
+        if (shape.labels < 0).all():  # An edge alone, whatever node it leads to.
+            return iter([Form(shape, "any", "exact", False)] if self.column else [])
         edges: list[tuple[Detail, Detail]] = []
         is_path = len(set(shape.parents)) == shape.num_nodes
         if is_path or not self.is_glycan:  # Without its bonds, a branched glycan has no order.

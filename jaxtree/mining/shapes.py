@@ -27,9 +27,9 @@ def shapes() -> Forest:
 
 @cache
 def motif_shapes() -> Forest:
-    """`shapes`, and the other paths of up to six nodes."""
-    paths = ["(x)", "(x x)", *("(x " * size + ")" * size for size in (4, 5, 6))]
-    return concatenate([parse(paths, "sexpr"), shapes()])
+    """`shapes`, the other paths of up to six nodes, and a lone wildcard."""
+    paths = ["(x)", "(*)", "(x x)", *("(x " * size + ")" * size for size in (4, 5, 6))]
+    return concatenate([parse(paths, "sexpr").map_labels({"*": None}), shapes()])
 
 
 def placements(

@@ -41,7 +41,8 @@ def _matches(
     parents = [np.append(tree.parents, -1) for tree in (x, y)]
     tops = [np.arange(tree.num_nodes) for tree in (x, y)]
     groups: list[Int[np.ndarray, " paths"]] = [np.zeros_like(each) for each in tops]
-    num_groups, width, pairs = 1, len(vocabulary) + 1, []
+    num_groups, width = 1, len(vocabulary) + 1
+    pairs: list[list] = []
     steps_left = MOST_STEPS_A_NODE * (x.num_nodes + y.num_nodes)
     while num_groups and len(pairs) < limit:
         steps_left -= sum(map(len, tops))
@@ -79,4 +80,4 @@ def _own_weight(tree: Forest, decay: float, limit: int) -> float:
     is_known = tree.labels >= 0
     lengths = depths(np.where(is_known[tree.parents], tree.parents, -1))[is_known]
     counts = np.cumsum(np.bincount(lengths)[::-1])[::-1][:limit]
-    return counts @ decay ** np.arange(1.0, len(counts) + 1)
+    return float(counts @ decay ** np.arange(1.0, len(counts) + 1))
