@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import jaxtree as jt
-from benchmarks import corpora
+from benchmarks import corpora, tasks
 from benchmarks.harness import build, once, print_table, seconds
-from jaxtree.sklearn import KernelClassifier, MarkovClassifier, SubpathVectorizer
+from jaxtree.sklearn import KernelClassifier, KernelRegressor, SubpathVectorizer
 
 CORPORA = {
     "N-glycans": corpora.n_glycans,
@@ -126,18 +126,13 @@ def many_trees():
     print_table("An index of random trees of 20 nodes, milliseconds", header, rows)
 
 
-def classifiers():
+def estimators():
     train, test, rows = corpora.inex(), corpora.inex("test"), []
-    model = jt.fit_em(jt.PSTMM, train[:500], num_states=10).model
-    fisher = partial(jt.kernels.fisher, model, normalize=True)
-    estimators = {
-        "KernelClassifier, subpath": KernelClassifier(C=10),
-        "KernelClassifier, ordered_tree": KernelClassifier("ordered_tree", C=10),
-        "KernelClassifier, Fisher kernel of 10 states": KernelClassifier(fisher, C=10),
+    for name, estimator in {
+        "KernelClassifier": KernelClassifier(),
+        "KernelClassifier, subpath, 0.5, C = 10": KernelClassifier("subpath", decay=0.5, C=10),
         "SubpathVectorizer, LinearSVC": make_pipeline(SubpathVectorizer(), LinearSVC()),
-        "MarkovClassifier": MarkovClassifier(),
-    }
-    for name, estimator in estimators.items():
+    }.items():
         jax.clear_caches()
         fit = once(partial(estimator.fit, train, train.columns["class"]))
         first, warm = (once(partial(estimator.predict, test)) for _ in range(2))
@@ -147,8 +142,29 @@ def classifiers():
     print_table("INEX 2005: 4,820 training and 4,811 test trees, milliseconds", header, rows)
 
 
+def tuning():
+    rows = []
+    for name, trees, make in [
+        ("leukemia", tasks.leukemia()[0][0], KernelClassifier),
+        ("immunogenicity", tasks.immunogenicity()[0][0], KernelClassifier),
+        ("ECL binding", tasks.binding("ECL"), KernelRegressor),
+        ("SNA binding", tasks.binding("SNA"), KernelRegressor),
+        ("TREC", tasks.trec()[0][0], KernelClassifier),
+        ("CSLOGS", tasks.cslogs()[0][0], KernelClassifier),
+    ]:
+        estimators = make("subpath", decay=0.5, alpha=0.3), make()
+        fits = [partial(each.fit, trees, trees.columns["target"]) for each in estimators]
+        fixed, tuned = (min(once(fit) for _ in range(2 + (len(trees) < 2000))) for fit in fits)
+        rows.append(
+            [name, f"{len(trees):,}", *map(milliseconds, [fixed, tuned]), f"{tuned / fixed:.1f}"]
+        )
+    header = ["data", "trees", "all settings given", "none given", "ratio"]
+    print_table("A warm fit, milliseconds", header, rows)
+
+
 PARTS = {
-    "classifiers": classifiers,
+    "estimators": estimators,
+    "tuning": tuning,
     "gram": gram_matrices,
     "pair": one_pair,
     "rivals": rivals,

@@ -39,8 +39,8 @@ from .packing.minibatches import minibatches as minibatches
 from .parts.axes import table as table
 from .results.fit import Fit as Fit
 from .results.posterior import Posterior as Posterior
-from .storage.model_file import load as load
-from .storage.model_file import save as save
+from .saving import load as load
+from .saving import save as save
 from .storage.shards import Shards as Shards
 from .storage.shards import write_shards as write_shards
 from .trees.forest import Forest as Forest

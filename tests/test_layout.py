@@ -9,6 +9,7 @@ import jaxtree
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"saving"},
     {"sklearn", "plot", "datasets"},
     {"mining"},
     {"kernels"},

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from jaxtree.errors import JaxtreeError
@@ -62,6 +63,15 @@ def checked_examples(
     if not (kept := weights > 0).any():
         raise JaxtreeError("X has no trees to learn from")
     return (trees, y, weights) if kept.all() else (trees[kept], y[kept], weights[kept])
+
+
+def class_weights(
+    class_weight: dict | str | None, classes: np.ndarray
+) -> Float[np.ndarray, " trees"]:
+    weights = compute_sample_weight(class_weight, classes)
+    if not np.all(np.isfinite(weights) & (weights > 0)):
+        raise JaxtreeError("class_weight must give each class a finite weight above 0")
+    return weights
 
 
 def numbered(

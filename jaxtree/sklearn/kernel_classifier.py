@@ -10,7 +10,6 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.svm import SVC
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,7 +17,7 @@ from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.kernels.index import SubpathIndex
 from jaxtree.kernels.inputs import checked_positive
 from jaxtree.kernels.product import Gram
-from jaxtree.sklearn.base import Trees, checked_classes, checked_examples, numbered
+from jaxtree.sklearn.base import Trees, checked_classes, checked_examples, class_weights, numbered
 from jaxtree.sklearn.calibration import (
     Classes,
     PerClass,
@@ -62,6 +61,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     Attributes:
         classes_: The classes, sorted; or the positions of the labels.
+        multi_label_: Whether `y` had a row of labels for each tree.
         best_params_: The settings in use, as arguments that give the same fit with no search.
         support_trees_: The training trees that predictions need.
         svc_: The fitted `SVC`, if there is one. `jaxtree.save` keeps only its coefficients.
@@ -133,7 +133,10 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             names, targets, weighted = np.arange(given.shape[1]), 1.0 * (given > 0), weights
         else:
             names, classes = numbered(given)
-            targets, weighted = np.eye(len(names))[classes], weights * self._class_weights(given)
+            targets, weighted = (
+                np.eye(len(names))[classes],
+                weights * class_weights(self.class_weight, given),
+            )
         plan = self._plan(trees, targets, weighted, alpha)
 
         is_svc = self.C is not None and not multi_label and plan.rank == len(trees)
@@ -149,7 +152,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             self._machine = ridge
             if hasattr(self, "svc_"):
                 del self.svc_
-        self.classes_, self._multi_label = names, multi_label
+        self.classes_, self.multi_label_ = names, multi_label
         self._keep(plan, trees[basis])
         if self.C is not None:
             self.best_params_ |= {"alpha": None, "C": self.C}
@@ -158,14 +161,14 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     def predict(self, X: Trees) -> Shaped[np.ndarray, "trees *labels"]:
         """The most probable class of each tree; or 1 for each label that is likelier than not."""
         logits = self._apply(self._logits, X)
-        return (logits > 0).astype(int) if self._multi_label else self.classes_[logits.argmax(1)]
+        return (logits > 0).astype(int) if self.multi_label_ else self.classes_[logits.argmax(1)]
 
     def predict_log_proba(self, X: Trees) -> PerClass:
         """The logs of `predict_proba`."""
         logits = self._apply(self._logits, X)
         if self._calibration is None:
             raise JaxtreeError("jaxtree 0.2.0 fitted this classifier; fit again for probabilities")
-        return log_expit(logits) if self._multi_label else log_softmax(logits, axis=1)
+        return log_expit(logits) if self.multi_label_ else log_softmax(logits, axis=1)
 
     def predict_proba(self, X: Trees) -> PerClass:
         """The probability of each of `classes_`, for each tree."""
@@ -177,7 +180,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         if isinstance(self._machine, SupportVectors):
             return self._apply(self._machine.decision_function, X)
         logits = self._apply(self._logits, X)
-        return logits if self._multi_label or logits.shape[1] > 2 else logits[:, 1] - logits[:, 0]
+        return logits if self.multi_label_ or logits.shape[1] > 2 else logits[:, 1] - logits[:, 0]
 
     def top_subpaths(self, top: int = 10) -> dict[Any, list[tuple[str, float]]]:
         """For each class, the `top` subpaths with the largest positive weights, and those weights.
@@ -207,12 +210,6 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         scores = self._machine.scores(gram)
         return scores if self._calibration is None else self._calibration(scores)
 
-    def _class_weights(self, classes: np.ndarray) -> Weights:
-        weights = compute_sample_weight(self.class_weight, classes)
-        if not np.all(np.isfinite(weights) & (weights > 0)):
-            raise JaxtreeError("class_weight must give each class a finite weight above 0")
-        return weights
-
     def _calibrate_labels(
         self, scores: PerClass, truth: PerClass, shares: Weights
     ) -> VectorScaling:
@@ -220,7 +217,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         lines = []
         for score, has_it in zip(scores.T, truth.T.astype(int), strict=True):
             both = np.stack([1 - score, score], axis=1)
-            slopes, biases = VectorScaling.fit(both, has_it, shares * self._class_weights(has_it))
+            slopes, biases = VectorScaling.fit(
+                both, has_it, shares * class_weights(self.class_weight, has_it)
+            )
             lines.append([slopes.sum(), biases[1] - biases[0] - slopes[0]])
         return VectorScaling(*np.transpose(lines))
 
@@ -258,6 +257,6 @@ def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
             "_fitted_kernel": kernel,
             "_machine": machine,
             "_calibration": None,
-            "_multi_label": False,
+            "multi_label_": False,
         }
     return state

@@ -9,22 +9,19 @@ import numpy as np
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.models.model import Model, model_of
-from jaxtree.models.spec import Spec, spec_of
+from jaxtree.models.spec import Spec
 from jaxtree.parts.tables import check_values
 from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
-from jaxtree.storage.archive import Header, read_archive, write_archive
+from jaxtree.storage.archive import Header, write_archive
 from jaxtree.storage.migrations import migrated
 from jaxtree.storage.specs import spec_from_header, spec_to_header
 
 Arrays = dict[str, Any]
 
 
-def save(stored: Fitted, path: Location) -> None:
-    """Write a model, a fit or a posterior. If that fails, a file already at `path` stays whole."""
-    if not isinstance(stored, Fitted):
-        raise JaxtreeError(f"cannot save a {type(stored).__name__}: only a model or a fit's result")
+def write_fitted(stored: Fitted, path: Location) -> None:
     header, parameters = model_to_arrays(model_of(stored))
     arrays, kind = _prefixed("model", parameters), "model"
     if isinstance(stored, Fit):
@@ -38,22 +35,6 @@ def save(stored: Fitted, path: Location) -> None:
     write_archive(
         path, kind, header, {k: array for k, array in arrays.items() if array is not None}
     )
-
-
-def load(path: Location, spec: Spec | None = None) -> Any:
-    """Read what `save` wrote. No code runs: a class of your own must be defined already.
-
-    Args:
-        path: The file.
-        spec: For a model with an `emissions.Function`, the description that was fitted, from which
-            the functions are taken.
-
-    Returns:
-        The model, the fit or the posterior.
-    """
-    given = None if spec is None else spec_of(spec)
-    with read_archive(path, "model", "fit", "posterior") as (header, arrays):
-        return _restore(migrated(header, arrays), arrays, given)
 
 
 def model_to_arrays(model: Model) -> tuple[Header, Arrays]:
@@ -72,7 +53,8 @@ def model_from_arrays(header: Header, arrays: Arrays, given: Spec | None = None)
     return spec(**{name: arrays[_key(name)] for name in spec.axes}, vocabulary=header["vocabulary"])
 
 
-def _restore(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
+def read_fitted(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
+    header = migrated(header, arrays)
     own = {
         key.removeprefix("model."): array for key, array in arrays.items() if key[:6] == "model."
     }

@@ -121,7 +121,9 @@ def test_label_models_are_naive_bayes():
     np.add.at(counts, (trees.tree_index, trees.labels), 1)
     weights = np.arange(20) % 4
     expected = MultinomialNB(alpha=1).fit(counts, classes, weights).predict_proba(counts)
-    fitted = MarkovClassifier(model=jt.LabelModel, prior=2).fit(trees, classes, weights)
+    fitted = MarkovClassifier(model=jt.LabelModel, prior=2, calibrate=False).fit(
+        trees, classes, weights
+    )
     assert_allclose(fitted.predict_proba(trees), expected, atol=1e-5)
 
 
@@ -132,6 +134,26 @@ def test_hidden_states_tell_classes_apart_by_sibling_order():
     assert_allclose(probabilities, np.eye(2), atol=0.05)
     assert fitted.models_[0].vocabulary == fitted.models_[1].vocabulary
     assert fitted.models_[0].num_states == 3
+
+
+def test_calibration_corrects_evidence_that_is_counted_many_times():
+    rng = np.random.default_rng(0)
+    y = rng.random(600) < 0.5
+    trees = sexpr(
+        *("(r" + (" a" if shown else " b") * 12 + ")" for shown in y ^ (rng.random(600) < 0.2))
+    )
+    fitted = MarkovClassifier(model=jt.LabelModel).fit(trees, y)
+    raw = clone(fitted).set_params(calibrate=False).fit(trees, y)
+    assert raw.predict_proba(trees).max(axis=1).min() > 0.99
+    assert_allclose(fitted.predict_proba(trees).max(axis=1), 0.8, atol=0.04)
+    assert_array_equal(fitted.predict(trees), raw.predict(trees))
+    assert clone(raw).set_params(class_weight={True: 1e20}).fit(trees, y).predict(trees).all()
+
+
+def test_hidden_states_see_bonds():
+    strings = ["Neu5Ac(a2-3)Gal(b1-4)Glc", "Neu5Ac(a2-6)Gal(b1-4)Glc"] * 10
+    fitted = MarkovClassifier(3, format="iupac").fit(strings, [3, 6] * 10)
+    assert fitted.predict(["Neu5Ac(a2-6)Gal(b1-3)Glc", "Neu5Ac(a2-3)Gal"]).tolist() == [6, 3]
 
 
 def test_a_weight_counts_as_copies():
