@@ -242,11 +242,61 @@ def test_kernel(run, trees):
     np.testing.assert_allclose(numbers(table["g7"]), expected[:, 7], rtol=1e-5)
 
 
+def test_a_saved_classifier_gives_probabilities_and_metrics(run, refused, trees):
+    from sklearn import metrics
+
+    run(f"classify g.csv {TABLE} --class-column weight --where class=N --save w.classifier")
+    assert run("info w.classifier")["value"][0] == "KernelClassifier"
+    classifier, truth = jt.load("w.classifier"), trees.columns["weight"]
+    expected, predicted = classifier.predict_proba(trees), classifier.predict(trees)
+    table = run(f"predict w.classifier g.csv {TABLE}")
+    assert list(table) == ["id", "predicted", "class", "weight", "p(0)", "p(1)", "p(2)"]
+    assert table["predicted"] == predicted.tolist()
+    np.testing.assert_allclose(np.array(table["p(1)"], float), expected[:, 1], rtol=1e-5)
+    judged = run(f"predict w.classifier g.csv {TABLE} --class-column weight --metrics")
+    assert judged["metric"] == ["trees", "accuracy", "F1", "MCC", "AUPRC"]
+    values = [
+        80,
+        metrics.accuracy_score(truth, predicted),
+        metrics.f1_score(truth, predicted, average="macro"),
+        metrics.matthews_corrcoef(truth, predicted),
+        metrics.average_precision_score(truth, expected),
+    ]
+    np.testing.assert_allclose(np.array(judged["value"], float), values, atol=1e-4)
+    assert "jaxtree predict" in refused("score w.classifier g.iupac")
+    assert "jaxtree score" in refused("predict g.model g.iupac")
+
+
+def test_regress_by_a_split_column_and_list_motifs(run, refused, trees):
+    from jaxtree.sklearn import KernelRegressor
+
+    splits = np.array(["train", "train", "test", "valid"] * 20)
+    y = np.bincount(trees.tree_index, trees.names == "Man")
+    rows = zip(jt.to_strings(trees, "iupac"), y, splits, strict=True)
+    Path("s.csv").write_text(
+        "glycan,target,split\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows)
+    )
+    train, test = splits == "train", splits == "test"
+    expected = KernelRegressor().fit(trees[train], y[train])
+    table = run(f"regress s.csv {TABLE} --split-column split")
+    found = np.array([table["predicted"], table["std"]], float)
+    np.testing.assert_allclose(found, expected.predict(trees[test], return_std=True), atol=1e-4)
+    judged = run(f"regress s.csv {TABLE} --split-column split --metrics")
+    assert judged["value"][:2] == ["20", f"{expected.score(trees[test], y[test]):.4f}"]
+    assert float(run(f"regress s.csv {TABLE} --folds 2 --metrics")["value"][1]) > 0.7
+    assert "not a number" in refused(f"regress s.csv {TABLE} --target-column split")
+
+    table = run(f"motifs s.csv {TABLE} --target-column target")
+    assert table["motif"] == [motif.text for motif in jt.find_motifs(trees, y)] != []
+    assert run(f"motifs g.csv {TABLE}")["class"][0] == "O"
+    assert run(f"motifs g.csv {TABLE} --class-column weight")["motif"] == []
+
+
 def test_classify(run, trees):
     from jaxtree.sklearn import KernelClassifier
 
     table = run(f"classify g.csv g.csv {TABLE} --class-column weight -C 3 --decay 0.9")
-    classifier = KernelClassifier("subpath", C=3, decay=0.9).fit(trees, trees.columns["weight"])
+    classifier = KernelClassifier(C=3, decay=0.9).fit(trees, trees.columns["weight"])
     assert table["predicted"] == classifier.predict(trees).tolist()
     table = run(f"classify g.csv {TABLE} --method markov --states 3 --folds 2 --accuracy")
     assert (table["class"], table["trees"]) == (["N", "O", "(all)"], ["40", "40", "80"])

@@ -31,7 +31,9 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
 def test_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("train.tsv", "test.tsv"):
-        Path(name).write_text("glycan\tkind\n" + "Man(b1-4)GlcNAc\tN\nGal(b1-3)GalNAc\tO\n" * 5)
+        Path(name).write_text(
+            "glycan\tkind\tsignal\n" + "Man(b1-4)GlcNAc\tN\t9\nGal(b1-3)GalNAc\tO\t1\n" * 5
+        )
     for line in "".join(blocks(ROOT / "docs" / "command-line.md", "sh")).splitlines():
         assert program.run(shlex.split(line.partition(">")[0], comments=True)[1:]) == 0, line
 

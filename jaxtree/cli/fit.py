@@ -9,10 +9,9 @@ import click
 import jaxtree as jt
 from jaxtree.cli.destinations import CHECKPOINT_FILE, MODEL_FILE
 from jaxtree.cli.info import model_facts, write_facts
-from jaxtree.cli.inputs import Source, cells, given, load, reads_trees
+from jaxtree.cli.inputs import Source, given, load, numbers, reads_trees
 from jaxtree.cli.output import draw, on_terminal, plot_option
 from jaxtree.cli.parts import part_options, with_parts
-from jaxtree.errors import JaxtreeError
 
 MODELS = {
     "pstmm": "PSTMM",
@@ -95,7 +94,7 @@ def fit(
         if option.name in options and option.name not in inspect.signature(run).parameters:
             raise click.UsageError(f"--fitter {fitter} does not take {option.opts[0]}")
     if weights:
-        options["weights"] = _numbers(trees, weights, file)
+        options["weights"] = numbers(trees, weights, file)
     if labels_of:
         options["vocabulary"] = load(labels_of)[1].vocabulary
     cls = jt.Mixture.of(cls, components) if components else cls
@@ -104,15 +103,3 @@ def fit(
     if plot:
         draw(jt.plot.history(result), plot)
     write_facts({"trees": len(trees), "nodes": trees.num_nodes} | model_facts(result))
-
-
-def _numbers(trees: "jt.Forest", column: str, path: str) -> list[float]:
-    numbers = []
-    for tree, cell in enumerate(cells(trees, column, path)):
-        try:
-            numbers.append(float(cell))
-        except (TypeError, ValueError):
-            raise JaxtreeError(
-                f"{path}: {trees.describe(tree)} has the weight {cell!r}, not a number such as 1.5"
-            ) from None
-    return numbers

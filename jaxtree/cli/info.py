@@ -9,6 +9,7 @@ import click
 import jaxtree as jt
 from jaxtree.cli.inputs import Source, load, reads_trees
 from jaxtree.cli.output import draw, plot_option, write_table
+from jaxtree.cli.predictions import settings_of
 
 _ARCHIVE_MARK = b"PK\x03\x04"
 
@@ -33,6 +34,9 @@ def info(file: str, labels: bool, skipped: bool, plot: Path | None, source: Sour
         records = replace(source, on_error="skip").everything(file).skipped
         write_table({"place": [r.place for r in records], "reason": [r.reason for r in records]})
     elif source.format is None and _is_archive(Path(file)):
+        if not (labels or plot) and hasattr(loaded := jt.load(file), "get_params"):
+            write_facts(settings_of(loaded))
+            return
         loaded, model = load(file)
         if plot:
             draw(jt.plot.tables(loaded), plot)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -156,7 +157,8 @@ def load(path: str) -> tuple[Any, "jt.Model"]:
     """What a model file holds, and the model in that."""
     from jaxtree.models.model import model_of
 
-    loaded = jt.load(path)
+    if hasattr(loaded := jt.load(path), "get_params"):
+        raise JaxtreeError(f"{path} holds a {type(loaded).__name__}; `jaxtree predict` applies it")
     return loaded, model_of(loaded)
 
 
@@ -169,6 +171,20 @@ def cells(trees: "jt.Forest", name: str, path: str) -> Any:
         others = f"only {', '.join(names)}" if names else "nor any other"
         raise JaxtreeError(f"{path}: there is no column {name!r}, {others}")
     return trees.columns[names[found[0]]]
+
+
+def numbers(trees: "jt.Forest", column: str, path: str) -> Any:
+    """A column of finite numbers."""
+    import numpy as np
+
+    values = np.full(len(trees), np.nan)
+    for tree, cell in enumerate(cells(trees, column, path)):
+        with suppress(TypeError, ValueError):
+            values[tree] = float(cell)
+        if not np.isfinite(values[tree]):
+            place = f"{path}: {trees.describe(tree)}"
+            raise JaxtreeError(f"{place} has {cell!r} in {column!r}, not a number such as 1.5")
+    return values
 
 
 def matching(trees: "jt.Forest", conditions: Iterable[str], path: str) -> Any:

@@ -11,7 +11,7 @@ from jaxtree.cli.inputs import Source, cells, given, reads_trees
 from jaxtree.cli.output import draw, plot_option, write_table
 from jaxtree.files import atomic_write
 
-KERNELS = ["subpath", "subtree", "subset_tree", "ordered_tree"]
+KERNELS = ["subpath", "sibling_path", "subtree", "subset_tree", "ordered_tree", "partial_tree"]
 
 
 def kernel_options(command: Any) -> Any:
@@ -31,6 +31,8 @@ def kernel_options(command: Any) -> Any:
 @click.option("--kernel", type=click.Choice(KERNELS), default="subpath")
 @click.option("--decay", type=float, default=1.0, help="A fragment's weight for each node.")
 @click.option("--normalize", is_flag=True, help="Make each tree's value with itself 1.")
+@click.option("--gap-decay", type=float, help="partial_tree: a skipped child's weight.")
+@click.option("--terminal-factor", type=float, help="partial_tree: a leaf's weight.")
 @kernel_options
 @click.option(
     "-o",

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import jaxtree as jt
-from jaxtree.cli import classify, convert, fit, info, kernel, queries, sample
+from jaxtree.cli import convert, fit, info, kernel, motifs, predict, queries, sample
 from jaxtree.cli.output import tell, warn
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import discard_unfinished
@@ -29,7 +29,10 @@ _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
         queries.patterns,
         sample.sample,
         kernel.kernel,
-        classify.classify,
+        predict.classify,
+        predict.regress,
+        predict.predict,
+        motifs.motifs,
         info.info,
         convert.convert,
         convert.glycans,

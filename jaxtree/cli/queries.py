@@ -52,7 +52,7 @@ def score(
     from jaxtree.models.model import log_prob_and_odds, predictor_of
 
     loaded, fitted = load(model)
-    against = jt.load(background) if background else None
+    against = load(background)[0] if background else None
 
     def rows(trees: "jt.Forest") -> dict[str, Any]:
         if against is None:
@@ -63,7 +63,7 @@ def score(
         columns = {"nodes": trees.sizes} | {name: np.asarray(each) for name, each in scores.items()}
         return beside_input(trees, columns)
 
-    write_pieces(map(rows, _suited_to(fitted, source.pieces(file), source)), output)
+    write_pieces(map(rows, suited_to(fitted.vocabulary, source.pieces(file), source)), output)
 
 
 @click.command()
@@ -156,19 +156,19 @@ def patterns(
 
 
 def _trees_for(model: "jt.Model", file: str, source: Source) -> "jt.Forest":
-    (trees,) = _suited_to(model, [source.read(file)], source)
+    (trees,) = suited_to(model.vocabulary, [source.read(file)], source)
     return trees
 
 
-def _suited_to(
-    model: "jt.Model", pieces: Iterable["jt.Forest"], source: Source
+def suited_to(
+    vocabulary: "jt.Vocabulary", pieces: Iterable["jt.Forest"], source: Source
 ) -> Iterator["jt.Forest"]:
     """Trees labeled as the model's were. A warning follows if it has not seen their labels."""
     import numpy as np
 
     from jaxtree.formats.glycans import glycan
 
-    known = set(model.vocabulary)
+    known = set(vocabulary)
     needs_bonds = not source.linkages and any(map(_ENDS_IN_BOND.search, known))
     num_nodes, num_unseen, example = 0, 0, ""
     for trees in pieces:
@@ -181,7 +181,7 @@ def _suited_to(
             example = example or min(unseen)
         num_nodes += trees.num_nodes
         yield trees
-    if num_unseen and model.vocabulary.has_unknown:
+    if num_unseen and vocabulary.has_unknown:
         warn(
             f"{num_unseen:,} of {num_nodes:,} nodes have a label that the model has not seen, "
             f"such as {example[:40]!r}; they score low"
