@@ -33,7 +33,9 @@ class Setting(NamedTuple):
 
 def sample_size(num_trees: int) -> int:
     """How many trees to search on, so that the search costs no more than a few whole fits."""
-    return min(num_trees, max(1000, num_trees // 2), 4000)
+    if num_trees <= 1200:  # A sample would save less than a second Gram matrix costs.
+        return num_trees
+    return min(max(1000, num_trees // 2), 4000)
 
 
 class Search:
