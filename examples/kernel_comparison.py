@@ -33,7 +33,7 @@ def tasks():
 
 def accuracy(kernel, trees, classes, quick):
     """Ten-fold accuracy. The decay is chosen inside each training set."""
-    classifier = KernelClassifier(kernel, C=10)
+    classifier = KernelClassifier(kernel, decay=0.5, C=10)
     if not quick:
         classifier = GridSearchCV(classifier, {"decay": [0.25, 0.5, 1]}, cv=3)
     folds = StratifiedKFold(2 if quick else 10, shuffle=True, random_state=0)

@@ -58,12 +58,6 @@ def subpath(
     >>> subpath(jt.parse(["(a (b (c)))", "(a (b (d)))"], format="sexpr"), decay=0.5).tolist()
     [[2.125, 1.25], [1.25, 2.125]]
     """
-    is_plain = vectors is None and not isinstance(decay, jax.core.Tracer)
-    if y is not None and is_plain and len(as_forest(x, "x")) == len(as_forest(y, "y")) == 1:
-        paths = Paths(max_length, mismatches, presence)
-        if (value := shallow_pair(x, y, checked_decay(decay), normalize, paths)) is not None:
-            check_finite(result := np.array([[value]]))
-            return jax.device_put(result)
     return gram(
         x,
         y,
@@ -219,6 +213,8 @@ def gram(
     Returns:
         The Gram matrix.
     """
+    if kernel == "subpath" and (pair := _one_pair(x, y, decay, normalize, options)) is not None:
+        return pair
     trees, rows, columns = gram_sides(x, y, options.get("vectors"))
     parts = parts_of(kernel, trees, options)
     if isinstance(decay, jax.core.Tracer) and isinstance(parts, Features):
@@ -284,6 +280,27 @@ def paired(
         log_norms = parts.log_norms(decay)
         logs -= np.where(np.isfinite(logs), log_norms[rows] + log_norms[columns], 0)
     return _from_logs(logs)
+
+
+def _one_pair(
+    x: Forest, y: Forest | None, decay: Decay, normalize: bool, options: dict[str, Any]
+) -> Float[Array, "1 1"] | None:
+    """The subpath kernel of two single trees, if it can do without the suffix array."""
+    plain = {
+        "max_length": options.get("max_length"),
+        "mismatches": 0,
+        "presence": False,
+        "vectors": None,
+    }
+    if y is None or plain | options != plain or isinstance(decay, jax.core.Tracer):
+        return None
+    if not len(as_forest(x, "x")) == len(as_forest(y, "y")) == 1:
+        return None
+    value = shallow_pair(x, y, checked_decay(decay), normalize, Paths(plain["max_length"]))
+    if value is None:
+        return None
+    check_finite(result := np.array([[value]]))
+    return jax.device_put(result)
 
 
 def _from_logs(logs: Float[np.ndarray, " trees"]) -> Float[Array, " trees"]:

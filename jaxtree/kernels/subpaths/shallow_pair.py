@@ -18,8 +18,6 @@ LONGEST_MATCH, MOST_STEPS_A_NODE = 64, 20
 
 def shallow_pair(x: Forest, y: Forest, decay: float, normalize: bool, paths: Paths) -> float | None:
     """The kernel between two single trees, or None if it takes the suffix array."""
-    if paths != Paths(paths.max_length):
-        return None
     limit = paths.max_length or x.num_nodes + y.num_nodes
     if (pairs := _matches(x, y, limit, within=normalize)) is None:
         return None
