@@ -208,14 +208,24 @@ def test_em_follows_the_enumerated_counts_and_never_descends(model):
     for name, table in fit.model.tables._asdict().items():
         total = sum(each[name] for each in counts)
         assert_allclose(table, total / total.sum(-1, keepdims=True), atol=1e-10, err_msg=name)
+    start, trees = with_zeros(model), jt.parse(["(b b (c b c))", "(c b)"], "sexpr")
+
+    def objective(model):
+        tables = [np.asarray(table) for table in model.tables]
+        prior = sum(0.5 * np.log(table[table > 0]).sum() for table in tables)
+        return prior + sum(np.log(enumerate_tree(model, tree)[0]) for tree in trees)
+
+    # A history is cut where it falls, so each step is judged by the enumeration instead.
+    fits = [jt.fit_em(start, trees, prior=1.5, tol=0, max_iter=steps) for steps in range(7)]
+    reached = [objective(fit.model) for fit in fits]
+    assert_allclose([fit.history[-1] for fit in fits], reached, rtol=1e-9)
+    assert (np.diff(reached) > -1e-9).all()
+    assert reached[-1] > reached[0] + 0.1
     for fitter in (jt.fit_em, jt.fit_vb):
-        fit = fitter(
-            with_zeros(model), jt.parse(["(b b (c b c))", "(c b)"], "sexpr"), prior=1.5, tol=1e-9
-        )
-        assert (np.diff(fit.history) >= 0).all()
-        assert getattr(fit, "converged", True)
-        for table, start in zip(fit.model.tables, with_zeros(model).tables, strict=True):
-            assert np.array_equal(table == 0, start == 0)
+        # A fall would give a warning, which is an error here.
+        fit = fitter(start, trees, prior=1.5, tol=1e-9)
+        for table, given in zip(fit.model.tables, start.tables, strict=True):
+            assert np.array_equal(table == 0, given == 0)
 
 
 def test_drawn_counts_average_to_the_expected_counts(model):

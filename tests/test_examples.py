@@ -100,3 +100,22 @@ def test_hierarchical_prior(run):
 def test_treebank_comparison(run, data):
     output = run("treebank_comparison", data / "ud-pud/en_pud-ud-test.conllu.gz", "--quick")
     assert numbers("OTMM +# ", output) == [0]
+
+
+@pytest.mark.slow
+def test_cell_lineages(run, data):
+    output = run("cell_lineages", data / "cell-lineages/mcf10a.tsv.gz")
+    assert numbers("log-likelihood #", output) == pytest.approx([-6124.0, -5411.7, -5260.2], abs=5)
+
+
+def test_tagging(run, data):
+    ours, baseline = numbers(": #", run("tagging", data / "ud-pud/en_pud-ud-test.conllu.gz"))
+    assert ours > max(baseline, 0.81)
+
+
+def test_ancestral_states(run):
+    assert numbers("restored: #%", run("ancestral_states"))[0] > 85
+
+
+def test_neural_emissions(run):
+    assert numbers("numbering: #%", run("neural_emissions"))[0] > 85

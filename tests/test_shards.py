@@ -155,6 +155,7 @@ def test_released_shards_open():
     assert_allclose(model.log_prob(shards), model.log_prob(trees), rtol=1e-6)
 
 
+OLD_CPU = {"NPY_DISABLE_CPU_FEATURES": " ".join(np._core._multiarray_umath.__cpu_dispatch__)}
 WORKER = """
 import json, sys, warnings
 import jax
@@ -192,7 +193,8 @@ def test_four_devices(folder, processes):
         subprocess.Popen(
             [sys.executable, "-c", WORKER, folder, address, str(processes), str(rank)],
             stdout=subprocess.PIPE,
-            env=environment | {"JAX_PLATFORMS": "cpu"},
+            # NumPy then rounds as on two machines with different CPUs.
+            env=environment | {"JAX_PLATFORMS": "cpu"} | (OLD_CPU if rank else {}),
         )
         for rank in range(processes)
     ]

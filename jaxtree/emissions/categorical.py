@@ -113,7 +113,7 @@ class KnownState(Observation):
 
     states: Sequence[Category] | None = None
 
-    tells_states_apart = True
+    gives_states = tells_states_apart = True
 
     def __post_init__(self) -> None:
         vars(self)["states"] = checked_categories("states", self.states)

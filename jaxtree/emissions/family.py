@@ -56,6 +56,11 @@ class Emission(Observation):
 
     parameters: ClassVar[Mapping[str, constraints.Constraint]] = {}
 
+    takes_vectors: ClassVar[bool] = False
+    """Whether the column may hold vectors, though the support is that of one number."""
+    takes_gaps: ClassVar[bool] = False
+    """Whether some entries of a vector may be missing and others not."""
+
     def priors(self, mean: np.ndarray, std: np.ndarray) -> dict[str, Distribution]:
         """The default prior of each parameter, the same in every state.
 
@@ -123,6 +128,10 @@ class Emission(Observation):
     def encode(self, nodes: Nodes, num_states: int) -> tuple[Measurements, dict]:
         x = self._numbers(self.column, nodes, () if self.size is None else (self.size,))
         xp, support = namespace(x), self.support
+        if self.size is not None and not (support.event_dim or self.takes_vectors):
+            raise JaxtreeError(
+                f"the column {self.column!r} holds vectors, but {self!r} takes numbers"
+            )
         if x.shape[1] > 1 and not support.is_discrete:
             raise JaxtreeError(
                 f"the column {self.column!r} holds sets, but its family is continuous"
@@ -147,11 +156,6 @@ class Emission(Observation):
             has_gap = ~_each_row(is_known[:, :1]) & ~_each_row(~is_known)
             wrong[self.column, "missing as a whole, or not at all"] = has_gap
         return Measurements(x, is_known, is_censored), wrong
-
-    @property
-    def takes_gaps(self) -> bool:
-        """Whether some entries of a vector may be missing and others not."""
-        return False
 
     def log_potential(
         self, log: Log, values: Measurements, num_states: int

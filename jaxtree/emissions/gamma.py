@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.special import gammaincc, gammaln
 from jaxtyping import Array
 from numpyro import distributions
@@ -51,9 +52,13 @@ class Gamma(Emission):
         shape, scaled = jnp.broadcast_arrays(concentration[None], x * (concentration / mean)[None])
         # In the tail the chance underflows, but Legendre's continued fraction converges fast.
         is_far = scaled > shape + 6 * jnp.sqrt(shape) + 12
-        far, fraction = jnp.where(is_far, scaled, 2 * shape + 30), jnp.zeros(())
-        for k in range(_TAIL_TERMS, 0, -1):
-            fraction = k * (k - shape) / (far + 2 * k + 1 - shape - fraction)
+        far = jnp.where(is_far, scaled, 2 * shape + 30)
+
+        def add_term(fraction: Array, k: Array) -> tuple[Array, None]:
+            return k * (k - shape) / (far + 2 * k + 1 - shape - fraction), None
+
+        steps = jnp.arange(_TAIL_TERMS, 0, -1, dtype=far.dtype)
+        fraction = lax.scan(add_term, jnp.zeros_like(far), steps)[0]
         tail = self.log_density(x, mean, concentration) + jnp.log(x / (far + 1 - shape - fraction))
         return jnp.where(is_far, tail, jnp.log(gammaincc(shape, jnp.where(is_far, shape, scaled))))
 

@@ -37,7 +37,7 @@ class Normal(Emission):
 
     covariance: str = "diagonal"
 
-    takes_gaps = True
+    takes_vectors = takes_gaps = True
 
     def __post_init__(self) -> None:
         if self.covariance not in ("diagonal", "full"):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.special import gammainc, gammaln
 from jaxtyping import Array, Float
 from numpyro import distributions
@@ -28,6 +29,7 @@ class Poisson(Emission):
     """
 
     support: ClassVar[Any] = constraints.nonnegative_integer
+    takes_vectors = True
 
     @property
     def parameters(self) -> dict[str, constraints.Constraint]:  # type: ignore[override]
@@ -47,10 +49,15 @@ class Poisson(Emission):
 
     def log_survival(self, x: Array, rate: Array) -> Array:  # type: ignore[override]
         # Far above the rate the chance underflows, but its terms fall fast enough to be summed.
-        direct, series = gammainc(x + 1, rate[None]), jnp.ones(())
+        direct = gammainc(x + 1, rate[None])
         is_far = direct < 1e-30
-        for step in range(_TAIL_TERMS, 0, -1):
-            series = 1 + series * jnp.where(is_far, rate[None], 0) / (x + 1 + step)
+        small = jnp.where(is_far, rate[None], 0)
+
+        def add_term(series: Array, step: Array) -> tuple[Array, None]:
+            return 1 + series * small / (x + 1 + step), None
+
+        steps = jnp.arange(_TAIL_TERMS, 0, -1, dtype=small.dtype)
+        series = lax.scan(add_term, jnp.ones_like(small), steps)[0]
         tail = self.log_density(x + 1, rate) + jnp.log(series)
         return jnp.where(is_far, tail, jnp.log(jnp.where(is_far, 1, direct)))
 

@@ -85,7 +85,7 @@ class Function(Emission):
     prior_scale: float = 1.0
 
     support: ClassVar[Any] = constraints.real
-    tells_states_apart = True
+    takes_vectors = tells_states_apart = True
 
     def __post_init__(self) -> None:
         if self.censored or self.uncensored:

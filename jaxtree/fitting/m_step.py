@@ -1,11 +1,12 @@
 """The M-step for continuous parameters: in closed form, or by a few gradient steps."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxtree.fitting.data import Weights
 from jaxtree.fitting.problem import Expectation, Point, Problem
@@ -16,7 +17,9 @@ from jaxtree.parts.tables import Log
 from jaxtree.parts.unconstrained import Priors, constrain, unconstrain
 
 _GRADIENT_STEPS = 10
-_REACH = 60.0  # no coordinate needs to be larger, and its exponential is a float32
+_LARGEST_BLOCK = 16  # past this, measuring the curvature costs more than it saves
+_NUDGE = 2e-3  # coordinates are free of units, so one difference suits them all
+_LONGEST_STEP = 2.0
 
 Vector = Float[np.ndarray, " coordinates"]
 
@@ -32,8 +35,9 @@ def step_continuous(
         values |= prefixed(part, part.m_step(*given, problem.is_flat))
     if values:
         following |= as_point(unconstrain(problem.device_priors, values))
-    if stepped:
-        following |= _climb(ExpectedDensity(problem, log, found, stepped, point), problem.size)
+    for part in stepped:
+        density = ExpectedDensity(problem, log, found, (part,), point)
+        following |= _climb(density, _independent_blocks(problem, density), problem.size)
     return following
 
 
@@ -93,23 +97,67 @@ def expected_density(
 _value_and_gradient = partial(jax.jit, static_argnums=(1, 2))(jax.value_and_grad(expected_density))
 
 
-def _climb(density: ExpectedDensity, size: float) -> Point:
+def _independent_blocks(
+    problem: Problem, density: ExpectedDensity
+) -> Int[np.ndarray, "blocks size"]:
+    """Places in the vector, grouped so that Q is a sum over the groups: by state, if it can be."""
+    places, count = density.point(np.arange(len(density.start))), problem.spec.components or 1
+    if all(len(problem.spec.axes[name].state_axes) == 1 for name in places):
+        count *= problem.template.num_states
+    return np.concatenate([each.reshape(count, -1) for each in places.values()], axis=1)
+
+
+def _whitening(
+    density: ExpectedDensity, blocks: Int[np.ndarray, "blocks size"], gradient: Vector, size: float
+) -> Callable[[Vector], Vector]:
+    """The inverse square root of the curvature, so that a unit gradient step is Newton's.
+
+    One state may be thousands of times as sharp as another, which L-BFGS is slow to find out.
+    """
+    if blocks.shape[1] > _LARGEST_BLOCK:
+        return lambda vector: vector / np.sqrt(size)
+
+    def column(places: Int[np.ndarray, " blocks"]) -> np.ndarray:
+        nudged = density.start.copy()
+        nudged[places] += _NUDGE
+        return (gradient - density(nudged)[1])[blocks] / _NUDGE
+
+    curvature = np.nan_to_num(np.stack(list(map(column, blocks.T)), -1), posinf=0, neginf=0)
+    sizes, axes = np.linalg.eigh((curvature + curvature.swapaxes(1, 2)) / 2)
+    along = abs(np.einsum("bij,bi->bj", axes, gradient[blocks]))
+    sizes = np.maximum(abs(sizes), along / _LONGEST_STEP + 1e-9 * size)
+    root = axes / np.sqrt(sizes)[:, None] @ axes.swapaxes(1, 2)
+
+    def whiten(vector: Vector) -> Vector:
+        result = np.empty_like(vector)
+        result[blocks] = np.einsum("bij,bj->bi", root, vector[blocks])
+        return result
+
+    return whiten
+
+
+def _climb(density: ExpectedDensity, blocks: Int[np.ndarray, "blocks size"], size: float) -> Point:
+    """A few steps of L-BFGS, which end at the best point visited."""
     from scipy.optimize import minimize
 
-    best: list[Any] = [-np.inf, density.start]
+    if not len(start := density.start):
+        return density.point(start)
+    at_start = first, gradient = density(start)
+    whiten, best = _whitening(density, blocks, gradient, size), [(first, start)]
 
-    def loss(vector: Vector) -> tuple[float, Vector]:
-        value, gradient = density(vector)
+    def loss(step: Vector) -> tuple[float, Vector]:
+        vector = start + whiten(step)
+        value, gradient = density(vector) if step.any() else at_start
         if not np.isfinite(value + gradient.sum()):
-            return -best[0] / size + 1e3, np.zeros_like(vector)
-        if value > best[0]:
-            best[:] = value, vector.copy()
-        return -value / size, -gradient / size
+            return size, np.zeros_like(step)
+        best.append((value, vector))
+        return first - value, -whiten(gradient)
 
-    if len(density.start):
-        # With bounds, the first step is the gradient itself, which suits a mean over nodes.
-        reach = np.maximum(abs(density.start), _REACH)
-        options = {"maxiter": _GRADIENT_STEPS, "maxls": 6, "ftol": 2e-7, "gtol": 0}
-        bounds = np.stack([-reach, reach], 1)
-        minimize(loss, density.start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return density.point(best[1])
+    # The next E-step moves the target, so it is enough to make most of the gain.
+    enough = 0.1 * abs(whiten(gradient)).max()
+    options = {"maxiter": _GRADIENT_STEPS, "maxls": 4, "ftol": 0, "gtol": enough}
+    bounds = [(-1e12, 1e12)] * len(start)  # with bounds, the first step is the gradient itself
+    minimize(
+        loss, np.zeros_like(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return density.point(max(best, key=lambda visit: visit[0])[1])

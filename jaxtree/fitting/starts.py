@@ -70,7 +70,10 @@ def _guided(problem: Problem, point: Point, seed: int) -> Point:
     for name, on in problem.support.items():
         counts = found.get(name, 0) * on / problem.source.unit
         noise = 0.9 * normalised(on) + 0.1 * point[name]
-        point[name] = normalised(counts + noise * (1 + counts.sum(-1, keepdims=True) / 2))
+        # A state that has shown many different values will show new ones (Witten and Bell).
+        point[name] = normalised(
+            counts + noise * (1 + np.minimum(counts, 1).sum(-1, keepdims=True))
+        )
     return point
 
 

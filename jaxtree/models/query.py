@@ -87,7 +87,7 @@ class Query:
             shared = shared and not has_extra and spec.has_states()
             unshared = unshared or (not shared and spec.has_states())
             room = Room(round_up(self._forest.num_nodes + 1), round_up(len(self._forest)))
-            step_size = states ** max(len(axes.names) for axes in spec.axes.values())
+            step_size = states ** max((len(axes.names) for axes in spec.axes.values()), default=0)
             once = not reused and step_size < _SHARING_STEP_SIZE
             batch = pack_for(model, self._forest, shared, unshared, room if tight else None, once)
             rows = read_rows(spec, batch, states, self._forest)

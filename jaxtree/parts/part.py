@@ -48,6 +48,8 @@ class Part(ABC):
     """Whether the potential has an axis for the parent's state."""
     tells_states_apart: ClassVar[bool] = False
     """Whether renumbering the states of the parameters would change the likelihood."""
+    gives_states: ClassVar[bool] = False
+    """Whether the part's values are `[rows, states]`, true for each state that a row may be in."""
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
