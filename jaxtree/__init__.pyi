@@ -41,6 +41,7 @@ from .results.fit import Fit as Fit
 from .results.posterior import Posterior as Posterior
 from .saving import load as load
 from .saving import save as save
+from .storage.export import export_scorer as export_scorer
 from .storage.shards import Shards as Shards
 from .storage.shards import write_shards as write_shards
 from .trees.forest import Forest as Forest

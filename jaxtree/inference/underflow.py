@@ -67,8 +67,8 @@ def _choose(
 
     if not allow_scaled:
         return safely()
-    library: Any = jnp if is_traced(potentials) else np
-    branch: Any = lax.cond if is_traced(potentials) else lambda go, yes, no: yes() if go else no()
+    library: Any = jnp if is_traced(potentials.matrix) else np
+    branch: Any = lax.cond if library is jnp else lambda go, yes, no: yes() if go else no()
     matrix = library.asarray(potentials.matrix)
     floor, tolerance = log_floor(matrix.dtype), 8 * float(jnp.finfo(matrix.dtype).eps)
     result = over_blocks(task, Scaled, potentials, schedule, *arguments)

@@ -37,17 +37,19 @@ def over_blocks(
         )
     num_blocks, x64 = int(schedule.num_blocks), jax.enable_x64.value
     compiled = _compiled(task, schedule.layout.lanes > VECTOR)
-    workers = max(min(num_blocks, machine().threads), 1)
+    if (workers := min(num_blocks, machine().threads)) < 2:
+        return compiled(
+            semiring, potentials, schedule, np.array([0, num_blocks], np.int32), *arguments
+        )
 
     def work(worker: int) -> Result:
-        share = np.int32([worker, worker + 1]) * num_blocks // workers  # type: ignore[arg-type]
+        share = np.array([n * num_blocks // workers for n in (worker, worker + 1)], np.int32)
         with jax.enable_x64(x64):
             result = compiled(semiring, potentials, schedule, share, *arguments)
         # JAX runs one call at a time for each thread that waits on it.
-        return jax.block_until_ready(result) if workers > 1 else result
+        return jax.block_until_ready(result)
 
-    results = in_parallel(work, range(workers))
-    return _sum(*results) if workers > 1 else results[0]
+    return _sum(*in_parallel(work, range(workers)))
 
 
 def _over_devices(task: Callable[..., Result], semiring: Semiring, *operands: Any) -> Result:

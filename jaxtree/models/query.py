@@ -274,9 +274,14 @@ def _rows_of_batch(model: Reader, batch: Batch) -> Rows:
     return _ROWS[batch][1]
 
 
+_first_row = jax.jit(lambda values: values[:1])
+
+
 def _first(values: Array, count: int, axis: int = 0) -> Array:
     index = (slice(None),) * axis + (slice(count),)
     if is_traced(values):
         return values[index]
+    if count == 1 and axis == 0:
+        return _first_row(values)
     # Slicing on the device would compile once for every length.
     return placed_like(values, np.asarray(values)[index])

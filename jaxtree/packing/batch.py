@@ -1,6 +1,7 @@
 """A forest as padded arrays, which go through `jit`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int
 
 from jaxtree.errors import JaxtreeError, check_count
-from jaxtree.packing.columns import Column, Text, pack_column, unpack_column
+from jaxtree.packing.columns import Column, Names, Text, pack_column, unpack_column
 from jaxtree.packing.devices import mesh_of
 from jaxtree.packing.kinds import Kinds, find_kinds
 from jaxtree.packing.schedule import Layout, Schedule, make_schedule, round_up, usual_layout
@@ -216,7 +217,7 @@ def pack_arrays(
         labels=nodes[0],
         parents=nodes[1],
         elders=nodes[2],
-        tree_index=padded(trees.tree_index, room.trees - 1),
+        tree_index=padded((trees.parents < 0).cumsum(dtype=np.int32) - 1, room.trees - 1),
         shared=schedule(shared, labels, room.shared),
         unshared=schedule(unshared, None, room.unshared),
         vocabulary=names,
@@ -262,3 +263,19 @@ def on_device(batch: Batch) -> Batch:
 def unpacked(trees: Any) -> Forest:
     """The forest itself, or that of a batch."""
     return trees.unpack() if isinstance(trees, Batch) else as_forest(trees)
+
+
+def _let_export(kind: type, static: Callable[[Any], Any], restored: Callable[[Any], Any]) -> None:
+    """Let `jax.export` serialise functions that take this class, which has one static field."""
+    jax.export.register_pytree_node_serialization(
+        kind,
+        serialized_name=f"jaxtree.{kind.__name__}",
+        serialize_auxdata=lambda fields: json.dumps(static(*fields)).encode(),
+        deserialize_auxdata=lambda text: (restored(json.loads(text)),),
+    )
+
+
+_let_export(Batch, list, Vocabulary)
+_let_export(Schedule, lambda layout: layout[:2], lambda sizes: Layout(*sizes))
+_let_export(Text, lambda names: [], Names)
+jax.export.register_namedtuple_serialization(Kinds, serialized_name="jaxtree.Kinds")

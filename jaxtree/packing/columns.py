@@ -24,11 +24,11 @@ Category = str | int | float
 _SETS = (set, frozenset, list, tuple)
 
 
-class _Names(dict[int, Category]):
+class Names(dict[int, Category]):
     """The name behind each hash. To `jit` all are equal, since no computation reads them."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Names)
+        return isinstance(other, Names)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -43,7 +43,7 @@ class Text:
     """A column of names, or of sets of them. A hash of 0 stands for no name."""
 
     hashes: UInt32[Array, "nodes members 2"]
-    names: _Names = field(metadata={"static": True}, repr=False)
+    names: Names = field(metadata={"static": True}, repr=False)
 
 
 Column = Float[Array, "nodes *vector"] | Text
@@ -79,7 +79,7 @@ def pack_column(values: np.ndarray, length: int, like: Column | None = None) -> 
     hashes = dict(zip(names, _hashes(names).tolist(), strict=True))
     rows = [[*map(hashes.get, group), *[0] * (width - len(group))] for group in members]
     table = np.array(rows, "<u8").reshape(-1, width, 1).view("<u4")
-    return Text(_padded(table[index], length, 0), _Names(zip(hashes.values(), hashes, strict=True)))
+    return Text(_padded(table[index], length, 0), Names(zip(hashes.values(), hashes, strict=True)))
 
 
 def unpack_column(column: Column, num_nodes: int) -> np.ndarray:

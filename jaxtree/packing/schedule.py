@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -82,6 +82,7 @@ class _Block(NamedTuple):
     root_children: PerNode
 
 
+@lru_cache(1024)
 def round_up(size: int) -> int:
     """The next of four sizes a decade, so that ten times the data takes ten times the room."""
     decade = 10 ** max(len(str(size)) - 2, 0)
@@ -125,10 +126,10 @@ def make_schedule(
     trees: _Trees = _Trees(parents, offsets, labels)
     if share and labels is not None and len(parents) > _SHARING_NODES:
         trees = _DistinctTrees(parents, offsets, labels)
-    blocks = _blocks(trees, layout)
+    blocks = _blocks(trees, layout, balance=share)
     if is_free and (lanes := _best_width(blocks, layout.lanes)) != layout.lanes:
         layout = layout._replace(lanes=lanes)
-        blocks = _blocks(trees, layout)
+        blocks = _blocks(trees, layout, balance=share)
 
     def joined(part: Callable[[_Block], Any], length: int, dtype: type = np.int32) -> Any:
         array, parts = _aligned_zeros(length, dtype), list(map(part, blocks))
@@ -278,11 +279,34 @@ def _num_blocks(slots: float, each: float, mesh: Mesh | None) -> int:
     return workers * math.ceil(slots / workers / each)
 
 
-def _blocks(trees: _Trees, layout: Layout) -> list[_Block]:
+def _blocks(trees: _Trees, layout: Layout, balance: bool) -> list[_Block]:
     """Cut the trees into blocks of about equal work, the same number for each worker."""
     count, work = 1, trees.work(1)
     while (wanted := _num_blocks(work[-1], layout.block_slots / 1.25, layout.mesh)) > count:
         count, work = wanted, trees.work(wanted)
+    blocks = _cut(trees, layout, work, count)
+    for _ in range(2 if balance and len(blocks) > 1 else 0):
+        steps = [len(block.steps.width) for block in blocks.values()]
+        if max(steps) < 1.2 * np.mean(steps):
+            break
+        # Deep or wide trees leave lanes idle. Charge each block's trees for the steps it took.
+        each = np.diff(work).astype(float)
+        for (first, stop), taken in zip(blocks, steps, strict=True):
+            each[first:stop] *= taken / max(each[first:stop].sum(), 1)
+        work = np.append(0, np.cumsum(each))
+        other = _cut(trees, layout, work, count)
+        if len(other) > len(blocks) or max(len(b.steps.width) for b in other.values()) >= max(
+            steps
+        ):
+            break
+        blocks = other
+    return list(blocks.values())
+
+
+def _cut(
+    trees: _Trees, layout: Layout, work: np.ndarray, count: int
+) -> dict[tuple[int, int], _Block]:
+    """So many blocks, or more if those are too large, each with the range of its trees."""
     cuts = np.searchsorted(work, work[-1] * np.arange(1, count) / count).tolist()
     waiting = list(itertools.pairwise(sorted({0, *cuts, len(work) - 1})))
     done: dict[tuple[int, int], _Block] = {}
@@ -297,7 +321,7 @@ def _blocks(trees: _Trees, layout: Layout) -> list[_Block]:
                 half = int(np.searchsorted(work, (work[first] + work[stop]) / 2))
                 half = min(max(half, first + 1), stop - 1)
                 waiting += [(first, half), (half, stop)]
-    return [done[run] for run in sorted(done)]
+    return {run: done[run] for run in sorted(done)}
 
 
 def _best_width(blocks: list[_Block], usual: int) -> int:

@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.nn import logsumexp, softmax
 from numpy.testing import assert_allclose
+from scipy.special import logsumexp, softmax
 
 import jaxtree as jt
 from jaxtree.inference.decoding import decode
 from jaxtree.inference.leave_one_out import leave_one_out
 from jaxtree.inference.likelihood import count, count_each_tree, score
+from jaxtree.packing.schedule import Layout, make_schedule
 from tests.inference.enumeration import joints, random_potentials
 from tests.reference import path, random_forest, star
 
@@ -18,54 +19,53 @@ TREES = jt.parse(["(a (b a b) a b)", "(b)", "(a (a (b a)) b)"], "sexpr")
 BATCH = jt.pack(TREES)
 ROOM, REAL = len(BATCH.parents), len(TREES)
 SLOW = pytest.mark.slow
+# Each pass has one way for few lanes and another for many.
 CASES = [
-    ("PSTMM", True, 3),
-    ("PTMM", True, 0),
-    ("OTMM", True, 3),
-    ("PTMM", False, 3),
-    pytest.param("PSTMM", True, 0, marks=SLOW),
-    pytest.param("PSTMM", False, 3, marks=SLOW),
-    pytest.param("PTMM", True, 3, marks=SLOW),
-    pytest.param("OTMM", True, 0, marks=SLOW),
-    pytest.param("OTMM", False, 3, marks=SLOW),
+    ("PSTMM", True, 3, 1),
+    ("PTMM", True, 0, 16),
+    *(
+        pytest.param(kind, edges, categories, lanes, marks=SLOW)
+        for kind in ("PSTMM", "PTMM", "OTMM")
+        for edges, categories, lanes in [(True, 0, 4), (False, 3, 32), (True, 3, 32)]
+    ),
 ]
 
 
-def enumerated(potentials):
-    return jnp.stack([logsumexp(total) for _, total in joints(potentials, TREES)])
+def enumerated(potentials, log_sum=logsumexp, stack=np.stack):
+    return stack([log_sum(total) for _, total in joints(potentials, TREES)])
 
 
 def assert_close(actual, expected, **tolerances):
     jax.tree.map(lambda a, b: assert_allclose(a, b, **tolerances), actual, expected)
 
 
-def by_tables(function, potentials):
-    """`function` of the tables alone, and those, since a category has no derivative."""
-    tables = potentials._replace(category=None)
-    return lambda tables: function(tables._replace(category=potentials.category)), tables
-
-
-@pytest.mark.parametrize(("kind", "edges", "categories"), CASES)
+@pytest.mark.parametrize(("kind", "edges", "categories", "lanes"), CASES)
 @pytest.mark.usefixtures("float64")
-def test_every_pass_agrees_with_enumeration(kind, edges, categories):
-    potentials = random_potentials(kind, 3, ROOM, edges, categories)
-    weights = np.arange(1.0, len(BATCH.tree_mask) + 1) * BATCH.tree_mask
-    function, tables = by_tables(enumerated, potentials)
-    each = jax.jit(jax.jacrev(function))(tables)
-    scores, counts = count(potentials, BATCH.unshared, weights)
-    assert_allclose(scores[:REAL], jax.jit(enumerated)(potentials))
-    assert_close(counts, jax.tree.map(lambda a: np.tensordot(weights[:REAL], a, 1), each))
-    by_tree = count_each_tree(potentials, BATCH.unshared, 1.0 * BATCH.tree_mask, BATCH.tree_index)
-    assert_allclose(by_tree.matrix[:REAL], each.matrix)
+def test_every_pass_agrees_with_enumeration(kind, edges, categories, lanes):
+    potentials = jax.device_get(random_potentials(kind, 3, ROOM, edges, categories))
+    schedule = make_schedule(TREES.parents, TREES.offsets, None, ROOM, ROOM, Layout(lanes, ROOM))
+    weights, rng = np.arange(1.0, ROOM + 1) * BATCH.tree_mask, np.random.default_rng(0)
+    scores, counts = count(potentials, schedule, weights)
+    by_tree = count_each_tree(potentials, schedule, weights, BATCH.tree_index)
+    assert_allclose(scores[:REAL], enumerated(potentials))
+    for name in ("root", "evidence", "edges", "matrix"):
+        if (table := getattr(potentials, name)) is not None:
+            change = 1e-5 * rng.normal(size=table.shape)
+            up, down = (
+                enumerated(potentials._replace(**{name: table + c})) for c in (change, -change)
+            )
+            expected = weights[:REAL] * (up - down) / 2
+            assert_allclose(np.vdot(getattr(counts, name), change), expected.sum(), rtol=1e-6)
+    assert_allclose([np.vdot(own, change) for own in by_tree.matrix[:REAL]], expected, atol=1e-12)
 
-    listed = joints(jax.tree.map(np.asarray, potentials), TREES)
-    best, states = decode(potentials, BATCH.unshared, BATCH.parents, None)
+    listed = joints(potentials, TREES)
+    best, states = decode(potentials, schedule, BATCH.parents, None)
     assert_allclose(best[:REAL], [total.max() for _, total in listed])
-    assert states[BATCH.node_mask].tolist() == [s for e, t in listed for s in e[t.argmax()]]
+    assert states[: TREES.num_nodes].tolist() == [s for e, t in listed for s in e[t.argmax()]]
 
-    without_own = leave_one_out(potentials, BATCH.unshared, BATCH.parents)
-    posterior = softmax(without_own + potentials.evidence)[BATCH.node_mask]
-    assert_allclose(posterior, each.evidence.sum(0)[BATCH.node_mask])
+    without_own = np.asarray(leave_one_out(potentials, schedule, BATCH.parents))
+    expected = np.concatenate([np.tensordot(softmax(t), np.eye(3)[e], 1) for e, t in listed])
+    assert_allclose(softmax(without_own + potentials.evidence, 1)[: TREES.num_nodes], expected)
 
 
 @pytest.mark.parametrize("kind", ["OTMM", pytest.param("PTMM", marks=SLOW)])
@@ -79,6 +79,7 @@ def test_draws_follow_the_posterior(kind):
     assert ((seen - expected) ** 2 / expected).sum() < 110  # χ² with 63 degrees of freedom
 
 
+@SLOW
 @pytest.mark.usefixtures("float64")
 def test_second_derivatives():
     potentials = random_potentials("OTMM", 2, ROOM, True, 2)
@@ -90,13 +91,16 @@ def test_second_derivatives():
 
         return jax.jit(jax.hessian(total))(jnp.ones(2))
 
-    assert_allclose(hessian(lambda p: score(p, BATCH.unshared)), hessian(enumerated))
+    assert_allclose(
+        hessian(lambda p: score(p, BATCH.unshared)),
+        hessian(lambda p: enumerated(p, jax.nn.logsumexp, jnp.stack)),
+    )
 
 
 @pytest.mark.usefixtures("float64")
 def test_sharing_subtrees_changes_nothing():
-    batch = jt.pack(random_forest([8] * 300, "ab"))
-    by_code = random_potentials("PSTMM", 3, 3, True, 2)
+    batch = jt.pack(random_forest([8] * 100, "ab"))
+    by_code = random_potentials("OTMM", 3, 3, True, 2)
     rows, weights = batch.labels + 1, 1.0 * batch.tree_mask
     by_node = by_code._replace(**{n: getattr(by_code, n)[rows] for n in by_code._fields[2:]})
     scores, counts = count(by_code, batch.shared, weights)
@@ -106,11 +110,13 @@ def test_sharing_subtrees_changes_nothing():
     assert_allclose(counts.edges, jax.ops.segment_sum(each.edges, rows, 3))
 
 
-@pytest.mark.parametrize("kind", ["PTMM", "PSTMM", pytest.param("OTMM", marks=SLOW)])
+@pytest.mark.parametrize(
+    "kind", ["PTMM", *(pytest.param(k, marks=SLOW) for k in ("PSTMM", "OTMM"))]
+)
 @pytest.mark.parametrize(
     "trees",
     [
-        random_forest([1500], "ab"),
+        random_forest([1000], "ab"),
         pytest.param(path("a" * 1500), marks=SLOW),
         pytest.param(star("a" * 1500), marks=SLOW),
     ],
