@@ -1,5 +1,6 @@
 """Scoring and the E-step of a PSTMM against C, and how the models' cost grows."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -8,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
-from threadpoolctl import threadpool_limits
+from numpyro.infer.util import potential_energy
 
 import jaxtree as jt
 from benchmarks import corpora
+from benchmarks.bayes import tree_model
 from benchmarks.c_model import InC
 from benchmarks.harness import once, print_table, run_parts, seconds, side_by_side
 
@@ -27,128 +29,133 @@ UNTUNED = {"SST": corpora.sst, "UD": corpora.treebank, "Python": corpora.python_
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "speed.png"
 
 
-def _times(trees):
-    """Seconds for each way to score and to count, once all have been seen to agree."""
-    model = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary)
+def _case(trees, states=STATES):
+    """A model, its batch, its tables and the C code, once the two have been seen to agree."""
+    model = corpora.random_model(jt.PSTMM, states, trees.vocabulary)
     batch, tables = jt.pack(trees), [np.asarray(table) for table in model.tables]
-    ordinary, specialised = InC(trees, model.vocabulary), InC(trees, model.vocabulary, STATES)
-    jax.clear_caches()
-    first = once(lambda: model.log_prob(batch)), once(lambda: model.expected_counts(batch))
-    scores, counts = ordinary.count(tables)
-    np.testing.assert_allclose(model.log_prob(batch)[batch.tree_mask], scores, rtol=1e-5)
-    np.testing.assert_allclose(specialised.score(tables), scores, rtol=1e-4)
+    in_c = InC(trees, model.vocabulary)
+    scores, counts = in_c.count(tables)
     for ours, theirs in zip(model.expected_counts(batch), counts, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+    if states == STATES:
+        np.testing.assert_allclose(model.log_prob(batch)[batch.tree_mask], scores, rtol=1e-5)
+        np.testing.assert_allclose(model.log_prob(trees), scores, rtol=1e-5)
+    return model, batch, tables, in_c
 
-    with jax.enable_x64(True):
-        double = model.replace()
-    in_float64 = jax.enable_x64(True)
-    score, count = jax.jit(jt.PSTMM.log_prob), jax.jit(jt.PSTMM.expected_counts)
-    every = corpora.without_sharing(batch)
-    ways = {
-        "ours": (lambda: model.log_prob(batch), lambda: model.expected_counts(batch)),
-        "ordinary": (lambda: ordinary.score(tables), lambda: ordinary.count(tables)),
-        "specialised": (lambda: specialised.score(tables), lambda: specialised.count(tables)),
-        "float64": (
-            in_float64(lambda: double.log_prob(batch)),
-            in_float64(lambda: double.expected_counts(batch)),
-        ),
-        "jit": (
-            lambda: score(model, batch),
-            lambda: count(model, batch),
-        ),
-        "unshared": (lambda: model.log_prob(every), lambda: model.expected_counts(every)),
-    }
-    calls = {(way, job): pair[job] for way, pair in ways.items() for job in (0, 1)}
-    times = side_by_side(calls | {"pack": lambda: jt.pack(trees)})
-    return times | {("first", job): first[job] for job in (0, 1)}
+
+def _ratios(title, results, sizes, times, ratios):
+    """A table of the named `times` in ns a node, and of the `ratios` between times."""
+    table = [[t[a] / t[b] for a, b in ratios.values()] for t in results.values()]
+    rows = [
+        [name, *(f"{t[key] / sizes[name] * 1e9:,.0f}" for key in times), *(f"{r:.2f}" for r in row)]
+        for (name, t), row in zip(results.items(), table, strict=True)
+    ]
+    means = [f"{geometric_mean(column):.2f}" for column in zip(*table, strict=True)]
+    rows.append(["geometric mean", *[""] * len(times), *means])
+    print_table(title, ["trees", *times, *ratios], rows)
+
+
+def _over_all(measure):
+    forests = {name: load() for name, load in (DATA | UNTUNED).items()}
+    sizes = {name: trees.num_nodes for name, trees in forests.items()}
+    return {name: measure(trees) for name, trees in forests.items()}, sizes
 
 
 def against_c():
-    _plot(_compare(DATA))
+    def measure(trees):
+        model, batch, tables, in_c = _case(trees)
+        specialised = InC(trees, model.vocabulary, STATES)
+        np.testing.assert_allclose(specialised.score(tables), in_c.score(tables), rtol=1e-4)
+        calls = {
+            "C": partial(in_c.score, tables),
+            "specialised": partial(specialised.score, tables),
+            "fresh": lambda: model.log_prob(replace(trees)),  # a copy has nothing cached
+            "packed": partial(model.log_prob, batch),
+            "`pack`": partial(jt.pack, trees),
+            "C's E-step": partial(in_c.count, tables),
+            "specialised E-step": partial(specialised.count, tables),
+            "E-step": partial(model.expected_counts, batch),
+        }
+        return side_by_side(calls, rounds=3)
 
-
-def untuned():
-    _compare(UNTUNED)
+    results, sizes = _over_all(measure)
+    ratios = {f"{a} / {b}": (a, b) for a in ("C", "specialised") for b in ("fresh", "packed")}
+    _ratios("Scoring", results, sizes, ["C", "fresh", "packed", "`pack`"], ratios)
+    ratios = {"C / jaxtree": ("C's E-step", "E-step")}
+    ratios["specialised / jaxtree"] = "specialised E-step", "E-step"
+    _ratios("The E-step", results, sizes, ["C's E-step", "E-step"], ratios)
+    _plot(results)
 
 
 def _plot(results):
     figure, places = Figure(figsize=(9, 3.2), layout="constrained"), np.arange(len(results))
-    ways = {"ordinary": "C", "specialised": "C, specialised", "ours": "jaxtree"}
-    for job, axes in enumerate(figure.subplots(1, 2, sharey=True)):
-        for index, (way, label) in enumerate(ways.items()):
-            speeds = [t["ordinary", job] / t[way, job] for t in results.values()]
-            color = ["0.75", "0.5", "tab:blue"][index]
-            axes.bar(places + 0.27 * (index - 1), speeds, 0.27, label=label, color=color)
-        axes.set_xticks(places, results)
-        axes.set_title(["Scoring", "The E-step"][job])
-    figure.axes[0].set_ylabel("speed over ordinary C")
-    figure.axes[1].legend()
+    axes = figure.subplots()
+    ways = {
+        "scoring a fresh forest": ("C", "fresh"),
+        "scoring a batch": ("C", "packed"),
+        "the E-step on a batch": ("C's E-step", "E-step"),
+    }
+    for index, (label, (theirs, ours)) in enumerate(ways.items()):
+        speeds = [t[theirs] / t[ours] for t in results.values()]
+        axes.bar(places + 0.27 * (index - 1), speeds, 0.27, label=label)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(places, results)
+    axes.set_ylabel("speed over ordinary C")
+    axes.legend()
     figure.savefig(PLOT, dpi=90)
 
 
-def _compare(data):
-    forests = {name: load() for name, load in data.items()}
-    results = {name: _times(trees) for name, trees in forests.items()}
-    ratios = {
-        "C / jaxtree": ("ordinary", "ours"),
-        "specialised C / jaxtree": ("specialised", "ours"),
-        "C / jaxtree in float64": ("ordinary", "float64"),
-        "C / jaxtree under `jit`": ("ordinary", "jit"),
-        "gain from sharing": ("unshared", "ours"),
-    }
-    for job, title in enumerate(["Scoring", "The E-step"]):
-        table = [[t[a, job] / t[b, job] for a, b in ratios.values()] for t in results.values()]
-        rows = []
-        for (name, t), row in zip(results.items(), table, strict=True):
-            each = [
-                f"{t[way, job] / forests[name].num_nodes * 1e9:.0f}" for way in ("ours", "ordinary")
-            ]
-            rows.append([name, *each, *(f"{ratio:.2f}" for ratio in row)])
-        means = [f"{geometric_mean(column):.2f}" for column in zip(*table, strict=True)]
-        header = ["trees", "jaxtree, ns a node", "C", *ratios]
-        print_table(title, header, [*rows, ["geometric mean", "", "", *means]])
-    rows = [
-        [
-            name,
-            f"{forests[name].num_nodes:,}",
-            f"{t['pack'] / forests[name].num_nodes * 1e9:.0f}",
-            f"{t['pack'] / t['ordinary', 0]:.1f}",
-            *(f"{t['first', job]:.2f}" for job in (0, 1)),
-        ]
-        for name, t in results.items()
-    ]
-    header = ["trees", "nodes", "`pack`, ns a node", "`pack` / C's scoring"]
-    print_table("Packing and compiling", [*header, "first score, s", "first E-step, s"], rows)
-    return results
+def many_states():
+    """C would take seconds for each call, so the trees are cut to 40,000 nodes."""
+
+    def measure(trees):
+        times, trees = {}, trees[trees.offsets[1:] <= 40_000]
+        for states in (32, 64):
+            model, batch, tables, in_c = _case(trees, states)
+            ways = partial(in_c.count, tables), partial(model.expected_counts, batch)
+            turns = [[once(way) for way in ways] for _ in range(2)]
+            times[f"C, {states}"], times[states] = np.min(turns, axis=0)
+        return times
+
+    ratios = {f"C / jaxtree, {states} states": (f"C, {states}", states) for states in (32, 64)}
+    _ratios("The E-step", *_over_all(measure), [], ratios)
 
 
-def inner_step():
-    """On one core, since a jitted loop of such small operations uses no more."""
-    trees, lanes, repeats = corpora.random_trees(10_000), 128, 2_000
-    model = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary)
-    batch = corpora.without_sharing(jt.pack(trees))
-    square, matrix = np.ones((1500, 1500), np.float32), jnp.full((STATES, STATES + 1, STATES), 0.1)
+def under_jit():
+    """Set JAX_NUM_CPU_DEVICES to the number of cores."""
+    score, count = jax.jit(jt.PSTMM.log_prob), jax.jit(jt.PSTMM.expected_counts)
+    gradient = jax.jit(jax.grad(lambda at, b: potential_energy(tree_model, (b, STATES), {}, at)))
+    jobs = {"scoring": score, "E-step": count, "NumPyro gradient": gradient}
 
-    @jax.jit
-    def products(product):
-        def step(_, last):
-            return jnp.einsum("qrs,qsw->qrw", matrix, last[:, :STATES])
+    def measure(trees):
+        model, batch = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary), jt.pack(trees)
+        spread, sites = jt.pack(trees, devices=jax.devices()), jt.bayes.site_values("m", model)
+        np.testing.assert_allclose(score(model, spread), model.log_prob(batch), rtol=1e-5)
+        calls = {
+            "direct scoring": partial(model.log_prob, batch),
+            "direct E-step": partial(model.expected_counts, batch),
+            "scoring, one device": partial(score, model, batch),
+        }
+        for name, job in jobs.items():
+            calls[name] = partial(job, sites if job is gradient else model, spread)
+        return side_by_side(calls, rounds=3)
 
-        return jax.lax.fori_loop(0, repeats, step, product)
+    names = ["scoring, one device", *jobs]
+    ratios = {n: (n, "direct scoring" if "scoring" in n else "direct E-step") for n in names}
+    title = f"Under `jit` on {jax.device_count()} devices, over the direct call"
+    _ratios(title, *_over_all(measure), [], ratios)
 
-    start, score = jnp.ones((STATES, STATES + 1, lanes)), jax.jit(jt.PSTMM.log_prob)
-    calls = [lambda: square @ square, lambda: products(start), lambda: score(model, batch)]
-    with threadpool_limits(1):
-        t = side_by_side(dict(enumerate(calls)))
-    flops = 2 * STATES**2 * (STATES + 1)
-    each = {
-        "a large matrix product (BLAS)": t[0] * flops / (2 * len(square) ** 3),
-        "the step's product alone, in a loop": t[1] / lanes / repeats,
-        "scoring, without sharing": t[2] / trees.num_nodes,
-    }
-    rows = [[name, f"{s * 1e9:.0f}", f"{flops / s / 1e9:.0f}"] for name, s in each.items()]
-    print_table("One core", ["", f"ns for {flops:,} operations", "GFLOP/s"], rows)
+
+def first_calls():
+    """Run this without a compilation cache."""
+    rows = []
+    for size in (1, 10_000):
+        trees = corpora.random_trees(size)
+        model = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary)
+        jax.clear_caches()
+        times = [once(partial(query, trees)) for query in (model.log_prob, model.expected_counts)]
+        rows.append([f"{trees.num_nodes:,}", *(f"{t:.2f}" for t in times)])
+    print_table("Compiling", ["nodes", "first score, s", "first E-step, s"], rows)
 
 
 def one_tree():
@@ -192,18 +199,16 @@ def states():
 
 
 def viterbi():
-    rows = []
-    for name, load in DATA.items():
-        trees = load()
+    def measure(trees):
         model, batch = corpora.random_model(jt.PSTMM, STATES, trees.vocabulary), jt.pack(trees)
-        every = corpora.without_sharing(batch)
-        t = side_by_side(
-            {"best": partial(model.viterbi, batch), "sum": partial(model.log_prob, every)}
-        )
-        rows.append(
-            [name, f"{t['best'] / trees.num_nodes * 1e9:.0f}", f"{t['best'] / t['sum']:.1f}"]
-        )
-    print_table("Viterbi", ["trees", "ns a node", "over scoring on the same schedule"], rows)
+        calls = {
+            "Viterbi": partial(model.viterbi, batch),
+            "scoring": partial(model.log_prob, corpora.without_sharing(batch)),
+        }
+        return side_by_side(calls, rounds=3)
+
+    ratios = {"over scoring without sharing": ("Viterbi", "scoring")}
+    _ratios("Viterbi", *_over_all(measure), ["Viterbi"], ratios)
 
 
 KEY = jax.random.key(0)
@@ -242,6 +247,5 @@ def growth():
 
 
 if __name__ == "__main__":
-    run_parts(
-        __doc__, against_c, untuned, inner_step, one_tree, compilations, states, viterbi, growth
-    )
+    parts = against_c, many_states, under_jit, viterbi, first_calls, one_tree, compilations
+    run_parts(__doc__, *parts, states, growth)

@@ -29,7 +29,7 @@ def differentiable(function: Callable, pull_back: Callable) -> Callable:
         # The result goes along only to give the tangent its shapes.
         leaves, tree = jax.tree.flatten((result, *primals, tangents[0]))
         changes = _tangent.bind(*leaves, tree=tree, function=function, pull_back=pull_back)
-        return result, jax.tree.structure(result).unflatten(changes)
+        return result, jax.tree.unflatten(jax.tree.structure(result), changes)
 
     return lambda inputs, fixed: (wrapped if is_traced(inputs) else function)(inputs, fixed)
 

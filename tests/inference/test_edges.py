@@ -21,12 +21,11 @@ ROOM, REAL = len(BATCH.parents), len(TREES)
 SLOW = pytest.mark.slow
 # Each pass has one way for few lanes and another for many.
 CASES = [
-    ("PSTMM", True, 3, 1),
-    ("PTMM", True, 0, 16),
+    ("PSTMM", True, 3, 16),
     *(
         pytest.param(kind, edges, categories, lanes, marks=SLOW)
         for kind in ("PSTMM", "PTMM", "OTMM")
-        for edges, categories, lanes in [(True, 0, 4), (False, 3, 32), (True, 3, 32)]
+        for edges, categories, lanes in [(True, 0, 1), (False, 3, 32), (True, 3, 32)]
     ),
 ]
 

@@ -41,7 +41,9 @@ def test_an_exported_scorer_runs_without_jaxtree(tmp_path):
 )
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
 def test_other_models_export(kind):
-    model = jt.fit_em(kind, TREES, max_iter=1).model
+    model = jt.fit_em(
+        kind, TREES, num_states=None if kind is jt.LabelPairModel else 2, max_iter=1
+    ).model
     labels = TREES.codes_in(model.vocabulary)
     scores = jt.export_scorer(model, 72).call(TREES.parents, labels, np.int32(72))
     assert_allclose(scores[:4], model.log_prob(TREES), rtol=1e-5)
