@@ -1,25 +1,21 @@
-"""Expectation-maximisation."""
+"""The most probable model, by a search and expectation-maximisation."""
 
 from collections.abc import Iterable
 
-import numpy as np
 from jax.typing import ArrayLike
-from scipy.special import xlogy
 
 from jaxtree.errors import check_count
 from jaxtree.files import Location
-from jaxtree.fitting.ascent import Run, Stopping, Update, ascend, best_run
+from jaxtree.fitting.ascent import Run, Stopping, best_run
+from jaxtree.fitting.climbing import climb
 from jaxtree.fitting.counting import can_count, fit_by_counting
-from jaxtree.fitting.m_step import step_continuous
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress
-from jaxtree.fitting.starts import start_point
+from jaxtree.fitting.search import first_point
 from jaxtree.fitting.template import Fittable, Frozen
-from jaxtree.inference.logspace import log_floor
 from jaxtree.models.data import Extra
 from jaxtree.models.query import Trees
-from jaxtree.parts.priors import Prior
-from jaxtree.parts.tables import float_type, log_of, normalised
+from jaxtree.parts.priors import Prior, is_flat
 from jaxtree.results.fit import Fit
 
 
@@ -41,6 +37,7 @@ def fit_em(
     max_iter: int = 2000,
     tol: float = 1e-6,
     accelerate: bool = True,
+    search: bool = True,
 ) -> Fit:
     """Find the most probable tables by EM. No step lowers the objective.
 
@@ -66,6 +63,8 @@ def fit_em(
         max_iter: The most steps for each start. Reaching it gives a `ConvergenceWarning`.
         tol: Stop once a round of steps gains less than this fraction of the objective.
         accelerate: Extrapolate between steps. `prior=1, accelerate=False` is the paper's EM.
+        search: Look for a good start, by merging and splitting states. Without it, and in the
+            paper's EM, each start is random. A model given is the start as it stands.
 
     Returns:
         The best model, and how the fit went.
@@ -78,9 +77,10 @@ def fit_em(
     if can_count(problem) and checkpoint is None:
         return fit_by_counting(problem, check_count("restarts", restarts))
     loop = problem.progress("fit_em", progress, checkpoint, stopping, accelerate)
+    search = loop.searches(search and (accelerate or not is_flat(prior)))
 
     def run(restart: int) -> Run:
-        start = start_point(problem, restart)
+        start = first_point(problem, restart, -1, max_iter, loop, search)
         return climb(problem, start, -1, stopping, accelerate, loop, f"start {restart + 1}")
 
     best, ends = best_run(run, restarts, loop)
@@ -88,53 +88,13 @@ def fit_em(
 
 
 def chain_start(problem: Problem, index: int, progress: Progress, max_iter: int = 200) -> Point:
-    """Where a Bayesian fitter begins: the user's model, or a rough mode from a random start.
+    """Where a Bayesian fitter begins: the user's model, or a rough mode from its own search.
 
     This is the mode of the logits, which exists for any prior.
     """
-    start = start_point(problem, index)
+    start = first_point(problem, index, 0, max_iter, progress, progress.searches(True))
     if problem.template.has_start and index == 0:
         problem.refuse_impossible(start)
         return start
     stopping = Stopping(max_iter, 1e-4, problem.source.unit)
     return climb(problem, start, 0, stopping, True, progress, f"rough fit {index + 1}").end
-
-
-def climb(
-    problem: Problem,
-    start: Point,
-    shift: int,
-    stopping: Stopping,
-    accelerate: bool,
-    progress: Progress,
-    stage: str,
-) -> Run:
-    """EM from one start. It ends with a point."""
-    run = ascend(problem, em_step(problem, shift), start, stopping, accelerate, progress, stage)
-    if not np.isfinite(run.history[0]):
-        problem.refuse_impossible(start)
-    return run._replace(end=run.end | {name: normalised(run.end[name]) for name in problem.support})
-
-
-def em_step(problem: Problem, shift: int = -1) -> Update:
-    """One step of EM, with the prior plus `shift` as pseudo-counts."""
-    pseudo_counts = {k: (c + shift) * problem.support[k] for k, c in problem.concentration.items()}
-    # The floor on transitions sends this little even to a state that cannot be reached.
-    unused = 100 * np.exp(log_floor(float_type())) * problem.size
-
-    def update(masses: Point) -> tuple[float, Point]:
-        tables = {name: normalised(masses[name]) for name in pseudo_counts}
-        log, objective = problem.parameters({k: log_of(t) for k, t in tables.items()}, masses)
-        found = problem.expect(log)
-        objective += found.log_likelihood
-        if not np.isfinite(objective):
-            return objective, masses
-        following = step_continuous(problem, masses, log, found, problem.stepped)
-        for name, table in tables.items():
-            objective += xlogy(pseudo_counts[name], table).sum()
-            mass = found.statistics[name] + pseudo_counts[name]
-            # A row that nothing uses has no best value, so it keeps the one it has.
-            following[name] = np.where(mass.sum(-1, keepdims=True) > unused, mass, table * unused)
-        return objective, following
-
-    return update

@@ -15,12 +15,12 @@ from scipy.special import softmax
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, best_run
+from jaxtree.fitting.climbing import em_step
 from jaxtree.fitting.density import Density, density_of, total_log_likelihood
-from jaxtree.fitting.em import em_step
 from jaxtree.fitting.m_step import as_point
 from jaxtree.fitting.optimizers import RPROP, check_optimizer
 from jaxtree.fitting.problem import Point, Problem
-from jaxtree.fitting.starts import start_point
+from jaxtree.fitting.search import first_point
 from jaxtree.fitting.template import Fittable, Frozen
 from jaxtree.models.data import Extra
 from jaxtree.models.family import Family
@@ -52,6 +52,7 @@ def fit_map(
     max_iter: int = 5000,
     tol: float = 1e-6,
     optimizer: optax.GradientTransformation | None = None,
+    search: bool = True,
 ) -> Fit:
     """Find the mode on the simplex that `fit_em` finds, by gradient steps on softmax logits.
 
@@ -70,6 +71,7 @@ def fit_map(
     data, stopping = density_of(problem), Stopping(max_iter, tol, problem.source.unit).checked()
     step_at = partial(_step, problem.family, optimizer, problem.is_flat, data, unit)
     loop = problem.progress("fit_map", progress, checkpoint, stopping)
+    search = loop.searches(search)
 
     def step(_: int, state: tuple[Run, Any, Any]) -> tuple[Run, Any, Any] | None:
         run, logits, inner = state
@@ -85,7 +87,8 @@ def fit_map(
         return Run(logits if is_best else run.end, history, reason), following, inner
 
     def run(restart: int) -> Run:
-        problem.refuse_impossible(start := start_point(problem, restart))
+        start = first_point(problem, restart, -1, max_iter, loop, search)
+        problem.refuse_impossible(start)
         tables = {k: log_of(np.where(start[k] > 0, start[k], 1)) for k in problem.support}
         logits = jax.device_put(start | tables)
         state = Run(logits, np.empty(0)), logits, optimizer.init(logits)

@@ -62,10 +62,12 @@ class Problem:
         prior: Prior,
         seed: int,
         for_mode: bool,
+        summaries: Summaries | None = None,
     ) -> None:
         self.template, self.source, self.extra, self.seed = template, source, extra, seed
         self.spec, self.family, self.support = template.spec, template.spec.family, template.support
-        self.is_flat, self.summaries = for_mode and is_flat(prior), self._summarise()
+        self.is_flat, self._prior = for_mode and is_flat(prior), (prior, seed, for_mode)
+        self.summaries = summaries or self._summarise()
         self.size = float(self.summaries.labels.sum())
         names = [*self.support, *template.continuous]
         priors = resolve_priors(template, prior, names, self.summaries, template.given, for_mode)
@@ -114,6 +116,13 @@ class Problem:
         source: Any = InShards if isinstance(given, Shards) else InMemory
         data = source(template, given, weights, extra)
         return cls(template, data, extra, prior, check_count("seed", seed, 0), for_mode)
+
+    def varied(self, template: Template, source: Source) -> "Problem":
+        """With another size of model, or on a sample of the trees. The priors keep their scale."""
+        varied = Problem(template, source, self.extra, *self._prior, self.summaries)
+        if source is not self.source:
+            varied.size = float(source.weights @ varied.in_memory().trees.sizes)
+        return varied
 
     def in_memory(self) -> InMemory:
         """The trees, for a fitter that cannot stream them."""

@@ -1,5 +1,6 @@
 """The loop of every fitter: it shows a bar, and keeps a checkpoint to resume from."""
 
+import copy
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,10 @@ State = TypeVar("State")
 
 _LEAST_PAUSE = 1.0  # seconds between checkpoints
 _WORK_PER_WRITE = 20  # so that checkpoints take at most a twentieth of the time
+_ANOTHER_FIT = (
+    "this is the checkpoint of a fit with other trees, options or precision; "
+    "delete it, or name another file"
+)
 
 
 def progress_bar(name: str, progress: bool | None, total: int | None = None) -> tqdm:
@@ -37,13 +42,12 @@ class Progress:
     ) -> None:
         self.name, self._path, self._fingerprint, self._due = name, checkpoint, fingerprint, 0.0
         self._stages: dict[str, tuple[int, list]] = {}
+        self._choices: dict[str, bool] = {}
         if checkpoint is not None and Path(checkpoint).exists():
             with read_archive(checkpoint, "checkpoint") as (header, arrays):
                 if header["fingerprint"] != fingerprint:
-                    raise JaxtreeError(
-                        "this is the checkpoint of a fit with other trees, options or precision; "
-                        "delete it, or name another file"
-                    )
+                    raise JaxtreeError(_ANOTHER_FIT)
+                self._choices = header.get("choices", {"search": False, "forced": True})
                 for stage, (done, size) in header["stages"].items():
                     self._stages[stage] = done, [arrays[f"{stage}.{i}"] for i in range(size)]
         self.bar = progress_bar(name, progress)
@@ -53,6 +57,20 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         self.bar.close()
+
+    def searches(self, wanted: bool) -> bool:
+        """Whether this fit searches. One that 0.2.0 began goes on as it was, without."""
+        if self._choices.setdefault("search", bool(wanted)) != wanted and not self._choices.get(
+            "forced"
+        ):
+            raise JaxtreeError(_ANOTHER_FIT)
+        return self._choices["search"]
+
+    def unsaved(self) -> "Progress":
+        """For the loops within one step of a stage: the same bar, and no checkpoint."""
+        inner = copy.copy(self)
+        inner._path, inner._stages = None, {}
+        return inner
 
     def iterate(
         self,
@@ -92,7 +110,7 @@ class Progress:
         stages[stage] = done, list(map(_storable, jax.tree.leaves(state)))
         sizes = {name: (count, len(leaves)) for name, (count, leaves) in stages.items()}
         arrays = {f"{k}.{i}": a for k, (_, leaves) in stages.items() for i, a in enumerate(leaves)}
-        header = {"fingerprint": self._fingerprint, "stages": sizes}
+        header = {"fingerprint": self._fingerprint, "stages": sizes, "choices": self._choices}
         write_archive(self._path, "checkpoint", header, arrays)
         self._due = start + max(_WORK_PER_WRITE * (time.monotonic() - start), _LEAST_PAUSE)
 

@@ -15,12 +15,12 @@ from jaxtree.parts.tables import float_type, normalised
 from jaxtree.parts.unconstrained import unconstrain
 
 
-def start_point(problem: Problem, restart: int) -> Point:
+def start_point(problem: Problem, restart: int, attempt: int = 0) -> Point:
     """The user's model at first; else rows drawn uniformly from the simplex."""
     template = problem.template
     if template.has_start and restart == 0:
         return {k: template.tables[k] for k in problem.support} | _placed(problem, template.given)
-    rng = np.random.default_rng([problem.seed, restart])
+    rng = np.random.default_rng([problem.seed, restart, attempt])
     point = {
         k: normalised(rng.exponential(size=on.shape) * on) for k, on in problem.support.items()
     }
