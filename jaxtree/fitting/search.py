@@ -36,7 +36,7 @@ def first_point(
     `shift` is as in `em_step`, and `max_iter` limits each of the search's climbs.
     """
     is_given = problem.template.has_start and restart == 0
-    if is_given or not (search and max_iter and _has_many_modes(problem)):
+    if is_given or not (search and max_iter and _is_worth_searching(problem)):
         return start_point(problem, restart)
     if problem.template.given:
         problem.refuse_impossible(start_point(problem, restart))
@@ -44,8 +44,10 @@ def first_point(
     return point | {name: normalised(point[name]) for name in problem.support}
 
 
-def _has_many_modes(problem: Problem) -> bool:
-    return problem.template.num_states > 1 or (problem.spec.components or 1) > 1
+def _is_worth_searching(problem: Problem) -> bool:
+    """One state has one mode. For two, the start's guess from measurements is enough."""
+    choices = problem.template.num_states * (problem.spec.components or 1)
+    return choices > (2 if problem.stepped else 1)
 
 
 class Search:
@@ -56,7 +58,7 @@ class Search:
     ) -> None:
         # Known states may be too few for a sample to hold them.
         if problem.extra.is_empty and not any(p.tells_states_apart for p in problem.spec.parts):
-            problem = on_a_sample(problem, np.random.default_rng([problem.seed, restart, 1]))
+            problem = on_a_sample(problem, np.random.default_rng([problem.seed, restart, 0, 1]))
         self._restart, self._shift, self._max_iter = restart, shift, max_iter
         self._progress, self._inner, self._stage = (
             progress,
