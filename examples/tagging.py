@@ -23,8 +23,6 @@ names = sorted(set(tags[is_known]))
 channels = {"word": Categorical(), "relation": Categorical(), "tag": KnownState(names)}
 fit = jt.fit_em(jt.PTMM.using(observations=channels, labels=False), trees, num_states=len(names))
 guesses = np.array(names)[fit.model.posterior(trees).argmax(1)]
-commonest = pd.Series(tags[is_known]).groupby(seen["relation"][is_known]).agg(lambda t: t.mode()[0])
-print(f"accuracy on the other words: {(guesses == tags)[~is_known].mean():.3f}")
-print(
-    f"commonest tag of the relation: {(columns.deprel.map(commonest) == tags)[~is_known].mean():.3f}"
-)
+commonest = pd.crosstab(seen["relation"][is_known], tags[is_known]).idxmax(axis=1)
+for method, found in [("model", guesses), ("commonest tag", columns.deprel.map(commonest))]:
+    print(f"{method}, accuracy on the other words: {(found == tags)[~is_known].mean():.3f}")

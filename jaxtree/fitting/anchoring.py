@@ -25,7 +25,7 @@ _HELD_OUT = 0.25
 
 
 def anchored(problem: Problem) -> Problem:
-    """The problem, with the emissions frozen at the known nodes' estimate if that predicts better."""
+    """The problem; with its emissions frozen at the known nodes' estimate, if that is better."""
     source, template = problem.source, problem.template
     teachers = [part for part in problem.spec.parts if part.gives_states]
     fitted = {*problem.support, *problem.priors}
@@ -62,7 +62,7 @@ def _known_states(problem: Problem, teacher: Part) -> Int[np.ndarray, " nodes"]:
 
 
 def _emissions(problem: Problem) -> set[str]:
-    """The fitted parameters that say what a state shows, and that a start takes from known nodes."""
+    """The fitted parameters that say what a state shows. A start takes them from known nodes."""
     fitted = problem.support | problem.priors
     parts = (p for p in problem.spec.parts if not (p.on_edges or p.tells_states_apart))
     return {name for part in parts for name in prefixed(part, own(part, fitted))}

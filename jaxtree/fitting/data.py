@@ -121,4 +121,4 @@ class InShards(Source):
 def _mark(inputs: Any) -> float:
     """A number that differs between unequal inputs, but not by how a CPU rounds."""
     values = np.concatenate([np.zeros(1), *jax.tree.leaves(inputs)], axis=None)
-    return float(np.tanh(values / 4) @ (np.arange(len(values)) * 0.618 % 1 - 0.5))
+    return float(np.tanh(values / 4) @ np.random.default_rng(0).uniform(-1, 1, len(values)))

@@ -138,6 +138,5 @@ def _step(
         return -total_log_likelihood(family, parameters, density.data, weights) - log_prior / unit
 
     value, gradient = jax.value_and_grad(loss)(logits)
-    update = optax.with_extra_args_support(optimizer).update
-    changes, state = update(gradient, state, logits, value=value, grad=gradient, value_fn=loss)
+    changes, state = optimizer.update(gradient, state, logits, value=value, grad=gradient, value_fn=loss)
     return -value, optax.apply_updates(logits, changes), state

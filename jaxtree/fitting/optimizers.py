@@ -1,5 +1,6 @@
 """The optax optimisers that the gradient fitters can drive."""
 
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -23,17 +24,28 @@ def _rprop() -> optax.GradientTransformation:
 RPROP = _rprop()
 
 
+@lru_cache(64)  # the same object each time, so that its compiled steps are found again
+def _adapted(optimizer: Any) -> optax.GradientTransformationExtraArgs:
+    """It takes the loss as an argument, and runs where JAX promotes strictly, as Adam does not."""
+
+    def update(*arguments: Any, **extra: Any) -> Any:
+        with jax.numpy_dtype_promotion("standard"):
+            return optax.with_extra_args_support(optimizer).update(*arguments, **extra)
+
+    return optax.GradientTransformationExtraArgs(optimizer.init, update)  # type: ignore[arg-type]
+
+
 def check_optimizer(optimizer: Any, fitter: str, has_exact_loss: bool) -> Any:
     """Refuse an optimiser that needs more than the fitter can give, by tracing one step of it."""
     if not isinstance(optimizer, optax.GradientTransformation):
         raise JaxtreeError(f"optimizer must be like optax.adam(0.1), not {optimizer!r}")
+    optimizer = _adapted(optimizer)
 
     def step(point: dict[str, jax.Array]) -> Any:
         extra: dict[str, Any] = {"value": point["x"].sum()}
         if has_exact_loss:
             extra |= {"grad": point, "value_fn": lambda point: point["x"].sum()}
-        update = optax.with_extra_args_support(optimizer).update
-        return update(point, optimizer.init(point), point, **extra)
+        return optimizer.update(point, optimizer.init(point), point, **extra)
 
     try:
         jax.eval_shape(step, {"x": jax.ShapeDtypeStruct((2, 2), jnp.result_type(float))})

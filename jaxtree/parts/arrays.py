@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxtree.packing.batch import Batch
 
-_RUN = 256  # the most terms that are added one after another
+_RUN = 32  # the most terms that are added one after another
 
 
 def look_up(rows: Float[Array, "rows *row"], index: Int[Array, " nodes"]) -> Array:
