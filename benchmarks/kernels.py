@@ -23,6 +23,11 @@ CORPORA = {
     "TREC": corpora.trec,
     "CSLOGS": corpora.cslogs,
 }
+UNTUNED = {
+    "O-glycans": partial(corpora.sugarbase, "O"),
+    "treebank": corpora.treebank,
+    "SST dev": partial(corpora.sst, "dev"),
+}
 DECAY = 0.5
 
 
@@ -51,9 +56,9 @@ def fresh(kernel, trees, **options):
     return lambda: kernel(replace(trees), decay=DECAY, **options)
 
 
-def gram_matrices():
+def gram_matrices(loaders=CORPORA):
     library, rows, ratios = build("subpath.c"), [], []
-    for name, load in CORPORA.items():
+    for name, load in loaders.items():
         trees = sample(load())
         baseline, expected = in_c(library, trees)
         jax.clear_caches()
@@ -66,7 +71,7 @@ def gram_matrices():
         rows.append([name, f"{trees.num_nodes:,}", *times, f"{ratios[-1]:.0f}x"])
     rows.append(["geometric mean", *[""] * 5, f"{statistics.geometric_mean(ratios):.0f}x"])
     header = ["trees", "nodes", "C", "subpath", "normalised", "first call", "C / subpath"]
-    print_table("The Gram matrix of 4,000 trees, milliseconds", header, rows)
+    print_table("The Gram matrix of up to 4,000 trees, milliseconds", header, rows)
 
 
 def one_pair():
@@ -166,6 +171,7 @@ PARTS = {
     "estimators": estimators,
     "tuning": tuning,
     "gram": gram_matrices,
+    "untuned": partial(gram_matrices, UNTUNED),
     "pair": one_pair,
     "rivals": rivals,
     "index": many_trees,

@@ -29,6 +29,7 @@ def estimator_options(command: Any) -> Any:
     command = kernel_options(command)
     for option in [
         click.option("--edge-column", "edge_labels", help="The node column that labels edges."),
+        click.option("--vector-column", "vectors", help="Kernels: a node column of numbers."),
         click.option("--alpha", type=POSITIVE, help="Kernels: the ridge penalty."),
         click.option("--outer", type=click.Choice(["linear", "tanimoto", "gaussian"])),
         click.option("--decay", type=float, help="Kernels: a fragment's weight for each node."),
@@ -48,7 +49,7 @@ def estimator_options(command: Any) -> Any:
 @click.option("--states", "num_states", type=int, help="markov: the number of states.")
 @click.option("-C", "C", type=POSITIVE, help="Kernels: a support vector machine with this cost.")
 @click.option(
-    "--balanced", "class_weight", flag_value="balanced", help="Kernels: weigh classes equally."
+    "--balanced", "class_weight", flag_value="balanced", help="Weigh the classes equally."
 )
 @estimator_options
 @metrics_option
@@ -186,7 +187,7 @@ def _classifier(method: str | None, seed: int, options: dict[str, Any]) -> Any:
     from jaxtree.sklearn import KernelClassifier, MarkovClassifier
 
     if method == "markov":
-        if options.keys() - {"num_states"}:
+        if options.keys() - {"num_states", "class_weight"}:
             raise click.UsageError("--method markov takes none of the kernels' options")
         return MarkovClassifier(seed=seed, **options)
     if "num_states" in options:
