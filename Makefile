@@ -21,6 +21,8 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.fits
 	$(BIN)/python -m benchmarks.sequences
+	$(BIN)/python -m benchmarks.parts
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.bayes
 	$(BIN)/python -m benchmarks.scale

@@ -70,7 +70,7 @@ def most_fitted_entries():
 def most_gibbs_nodes():
     trees, lengths = stars(1000, 10, 10), {"num_chains": 1, "num_samples": 1, "num_warmup": 0}
     start = random_model(jt.PSTMM, 10, trees.vocabulary)
-    jt.fit_gibbs(start, trees, weights=np.full(1000, 3355), **lengths)
+    jt.fit_gibbs(start, trees, weights=np.full(1000, 6710), **lengths)
 
 
 def largest_tree_counts():

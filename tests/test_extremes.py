@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxtree as jt
 from jaxtree.fitting import data
-from jaxtree.models import model as model_module
+from jaxtree.models import piecewise
 from tests.reference import path, random_forest, random_model
 
 TRUTH = random_model(jt.PSTMM, 2, seed=3, concentration=0.3)
@@ -73,11 +73,15 @@ def test_results_that_are_too_large_are_refused_at_once():
             query(trees)
 
 
-def test_filling_a_few_labels_at_a_time(monkeypatch):
+def test_queries_that_go_a_piece_at_a_time(monkeypatch):
     labels = np.where(np.arange(TREES[:4].num_nodes) % 3, TREES[:4].labels, -1)
     trees = replace(TREES[:4], labels=labels)
     expected = np.where(labels < 0, np.asarray(TRUTH.label_conditionals(trees)).argmax(1), labels)
-    monkeypatch.setattr(model_module, "_FILLED_AT_ONCE", 9)
+    extra = np.random.default_rng(0).normal(size=(trees.num_nodes, 2))
+    counts = TRUTH.tree_counts(trees, log_emissions=extra)
+    monkeypatch.setattr(piecewise, "_ENTRIES_AT_ONCE", 9)
+    for piece, whole in zip(TRUTH.tree_counts(trees, log_emissions=extra), counts, strict=True):
+        assert_allclose(piece, whole, atol=1e-5)
     assert len(set(expected[labels < 0])) > 1
     assert TRUTH.fill_missing(trees).labels.tolist() == expected.tolist()
 

@@ -52,7 +52,8 @@ def part_options(command: Callable) -> Callable:
 
 def with_parts(cls: Any, options: dict[str, Any]) -> "jt.Spec":
     """The class with the parts that these options ask for. It takes them out of `options`."""
-    families, flags, observations = _pairs(options, "observe"), {}, {}
+    families, observations = _pairs(options, "observe"), {}
+    flags: dict[str, dict[str, str]] = {}
     for name in ("censored", "uncensored"):
         flags |= {column: {name: flag} for column, flag in _pairs(options, name).items()}
     if unobserved := flags.keys() - families.keys():

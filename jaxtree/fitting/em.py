@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 
 from jaxtree.errors import check_count
 from jaxtree.files import Location
+from jaxtree.fitting.anchoring import anchored
 from jaxtree.fitting.ascent import Run, Stopping, best_run
 from jaxtree.fitting.climbing import climb
 from jaxtree.fitting.counting import can_count, fit_by_counting
@@ -78,6 +79,8 @@ def fit_em(
         return fit_by_counting(problem, check_count("restarts", restarts))
     loop = problem.progress("fit_em", progress, checkpoint, stopping, accelerate)
     search = loop.searches(search and (accelerate or not is_flat(prior)))
+    if search and prior is None and max_iter:
+        problem = anchored(problem)
 
     def run(restart: int) -> Run:
         start = first_point(problem, restart, -1, max_iter, loop, search)

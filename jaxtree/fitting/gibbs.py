@@ -26,7 +26,7 @@ from jaxtree.parts.unconstrained import unconstrain
 from jaxtree.results.posterior import Posterior
 from jaxtree.trees.topology import ranges
 
-MAX_COPIED_NODES = 2**25
+MAX_COPIED_NODES = 2**26
 _MAX_TREE_DEPTH = 5
 
 State = tuple[Point, Any]

@@ -138,5 +138,7 @@ def _step(
         return -total_log_likelihood(family, parameters, density.data, weights) - log_prior / unit
 
     value, gradient = jax.value_and_grad(loss)(logits)
-    changes, state = optimizer.update(gradient, state, logits, value=value, grad=gradient, value_fn=loss)
+    changes, state = optimizer.update(
+        gradient, state, logits, value=value, grad=gradient, value_fn=loss
+    )
     return -value, optax.apply_updates(logits, changes), state

@@ -32,7 +32,7 @@ def _adapted(optimizer: Any) -> optax.GradientTransformationExtraArgs:
         with jax.numpy_dtype_promotion("standard"):
             return optax.with_extra_args_support(optimizer).update(*arguments, **extra)
 
-    return optax.GradientTransformationExtraArgs(optimizer.init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(optimizer.init, update)
 
 
 def check_optimizer(optimizer: Any, fitter: str, has_exact_loss: bool) -> Any:

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -14,7 +13,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.tracing import is_traced
-from jaxtree.models import sampling
+from jaxtree.models import piecewise, sampling
+from jaxtree.models.data import Extra
 from jaxtree.models.family import Family, PerEdge, PerNode, PerState, PerTree, own
 from jaxtree.models.hidden import HiddenStates
 from jaxtree.models.parameters import flattened, log_parameters, model_attributes
@@ -29,15 +29,12 @@ from jaxtree.models.query import (
 )
 from jaxtree.models.spec import Spec, spec_of
 from jaxtree.packing.batch import Batch, Room, on_device, unpacked
-from jaxtree.packing.schedule import round_up
 from jaxtree.parts.axes import Axes
 from jaxtree.parts.observation import Observation, Observed
 from jaxtree.parts.tables import Log, Tables, namespace, tables_type
 from jaxtree.parts.transition import Transition
 from jaxtree.trees.forest import Forest, as_forest
-from jaxtree.trees.vocabulary import UNKNOWN, Vocabulary
-
-_FILLED_AT_ONCE = 2**23  # nodes times labels
+from jaxtree.trees.vocabulary import Vocabulary
 
 
 class Model:
@@ -311,14 +308,8 @@ class Model:
         log_transitions: ArrayLike | None = None,
     ) -> Tables:
         """Each tree's own `expected_counts`: the tables with a first axis of trees."""
-        entries = sum(table.size for table in self.tables if table is not None)
-        advice = "pass fewer trees at a time, or use expected_counts for their sum"
-        check_result_size("tree_counts", advice, trees=sizes_of(trees)[0], entries=entries)
-        query = Query(self, trees, log_emissions, log_transitions, tight=True)
-        counts = self.spec.family.count_each_tree(
-            self.log_parameters(), query.data, query.weights()
-        )
-        return self._as_tables(jax.tree.map(query.per_tree, counts))
+        extra = Extra(log_emissions, log_transitions)
+        return self._as_tables(piecewise.tree_counts(self, trees, extra))
 
     def viterbi(
         self,
@@ -389,22 +380,7 @@ class Model:
 
     def fill_missing(self, trees: Forest) -> Forest:
         """Give each node without a label the likeliest one, given all that is seen."""
-        log, names = self._with_labels().log_parameters(), self.vocabulary
-        named = [code for code, name in enumerate(names) if name != UNKNOWN]
-        vocabulary = Vocabulary(sorted({*as_forest(trees).vocabulary, *(names[i] for i in named)}))
-        labels, codes = trees.codes_in(vocabulary).copy(), vocabulary.codes(names)[named]
-        trees.codes_in(names)  # names a bad tree by its place in the whole forest
-        missing, tree_index = np.flatnonzero(trees.labels < 0), trees.tree_index
-        size = max(_FILLED_AT_ONCE // len(names) // (self.spec.components or 1), 1)
-        for start in range(0, len(missing), size):
-            nodes = missing[start : start + size]
-            part = trees[np.unique(tree_index[nodes])]
-            skipped = start - np.searchsorted(missing, trees.offsets[tree_index[nodes[0]]])
-            within = np.flatnonzero(part.labels < 0)[skipped:][: len(nodes)]
-            padded: Any = np.resize(within, min(round_up(len(nodes)), size))
-            log_probs = self.spec.family.conditionals(log, Query(self, part).data, padded)
-            labels[nodes] = codes[np.asarray(log_probs)[: len(nodes), named].argmax(1)]
-        return replace(trees, labels=labels, vocabulary=vocabulary)
+        return piecewise.fill_missing(self._with_labels(), as_forest(trees))
 
     def _as_tables(self, named: Mapping[str, Any]) -> Tables:
         return self.spec.Tables(*map(named.get, self.spec.table_names))

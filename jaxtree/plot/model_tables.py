@@ -40,7 +40,8 @@ def tables(model: "Fitted", *, labels: int = 25) -> Figure:
     }
     of_labels = [values for k, values in whole.items() if described[k].names[-1] in LABEL_AXES]
 
-    present, titles, ticks = {}, {}, {}
+    present, titles = {}, {}
+    ticks: dict[str, dict[str, list[str]]] = {}
     for name, values in whole.items():
         names, ticks[name] = described[name].names, {}
         titles[name] = literal([name])[0] + f"[{', '.join(names)}]"

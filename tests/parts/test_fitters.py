@@ -223,6 +223,19 @@ def test_frozen_parameters_zero_rates_and_priors_of_ones_own():
     assert_allclose(rates, np.log(4) / 2 * np.array([[-1, 1], [0, 0]]), rtol=1e-2)
 
 
+def test_a_model_that_is_right_learns_from_the_nodes_of_unknown_state():
+    parts = {"x": emissions.Normal(), "known": emissions.KnownState()}
+    given = {"x": {"loc": [0, 3], "variance": [1, 1]}}
+    truth = jt.PTMM.using(observations=parts)([0.5, 0.5], STICKY, observations=given)
+    trees = truth.sample(jax.random.key(0), random_forest([7] * 600))
+    known = np.where(np.arange(4200) % 30, np.nan, trees.node_columns["known"])
+    trees = replace(trees, node_columns={**trees.node_columns, "known": known})
+    default, free = (jt.fit_em(start, trees, num_states=2) for start in (truth.spec, truth))
+    assert_allclose(
+        default.model.observations["x"].loc, free.model.observations["x"].loc, atol=5e-3
+    )
+
+
 def test_selection_and_the_classifier_take_a_description():
     spec = jt.PTMM.using(observations={"x": emissions.Normal()})
     x = np.random.default_rng(0).normal(np.arange(600) % 2 * 8)
