@@ -216,7 +216,7 @@ class Scaled(Logs):
         if (
             states > FEW_STATES
             or 1 in (parents, gradient.shape[1])
-            or not VECTOR <= lanes <= 8 * VECTOR
+            or not 4 * VECTOR <= lanes <= 8 * VECTOR
         ):
             return _einsum("qrw,qsw->qrs", gradient, message)[..., None], on_message
         # A matrix product with so small a result is three times slower than summing vectors.

@@ -336,19 +336,20 @@ class Sweep:
 
     def _frame(self, step: Step, last: Product, is_kept: bool = False) -> Frame:
         semiring, has_right = self.semiring, step.slots.has_right
-        # The first choice only keeps XLA from moving the multiplication out of the loop.
-        inverse = select(has_right, semiring.inverse_scale(last), semiring.one)
 
-        def right_siblings() -> Product:
-            return select(has_right, semiring.times(last, inverse), semiring.one)
+        def rescaled_right() -> tuple[Array, Product]:
+            # The first choice only keeps XLA from moving the multiplication out of the loop.
+            inverse = select(has_right, semiring.inverse_scale(last), semiring.one)
+            return inverse, select(has_right, semiring.times(last, inverse), semiring.one)
 
-        def both() -> Message:
-            return semiring.times(step.own, right_siblings())
+        def both() -> tuple[Array, Message]:
+            inverse, right = rescaled_right()
+            return inverse, semiring.times(step.own, right)
 
-        right, message = right_siblings(), step.own
+        (inverse, right), message = rescaled_right(), step.own
         is_by_terms = semiring is MaxPlus or step.matrix.ndim == 4
         if not self.is_factored:
-            message = self.unfused(step.slots, both) if is_kept or is_by_terms else both()
+            inverse, message = self.unfused(step.slots, both) if is_kept or is_by_terms else both()
         multiply = partial(semiring.multiply, step.matrix, message)
         summed = self.unfused(step.slots, multiply) if is_by_terms else multiply()
         summed = summed.reshape(self.parents, -1, self.lanes)

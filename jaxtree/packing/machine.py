@@ -26,7 +26,7 @@ class Machine(NamedTuple):
 
 
 # Larger blocks would share more, but their messages would no longer stay in the cache.
-CPU = Machine(CORES, 64_000, {1: 0, 4: 120, 16: 220, 32: 1_200, 64: 4_000, 128: 20_000}, 20)
+CPU = Machine(CORES, 64_000, {1: 0, 4: 120, 16: 220, 64: 1_200, 128: 70_000}, 30)
 # Each step launches kernels, so steps should be few and wide.
 ACCELERATOR = Machine(1, 1_000_000, CPU.widths | {1024: 100_000}, 2_000)
 

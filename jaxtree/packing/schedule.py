@@ -26,6 +26,7 @@ SCHEDULE_VERSION = 3
 """Raise this when a `Schedule` changes its meaning, so that stored ones are made again."""
 
 _THREAD_NODES = 3_000  # less work than this is not worth waking a thread for
+_PARALLEL_NODES = 20_000  # on smaller blocks, threads that pack spend their time waiting for Python
 _SHARING_NODES = 200  # below this, looking for equal groups costs more than it saves
 
 PerNode = Int[np.ndarray, " nodes"]
@@ -293,7 +294,7 @@ def _blocks(trees: _Trees, layout: Layout, balance: bool) -> list[_Block]:
         each = np.diff(work).astype(float)
         for (first, stop), taken in zip(blocks, steps, strict=True):
             each[first:stop] *= taken / max(each[first:stop].sum(), 1)
-        work = np.append(0, np.cumsum(each))
+        work = np.append(0, np.cumsum(each)) * work[-1] / each.sum()
         other = _cut(trees, layout, work, count)
         if len(other) > len(blocks) or max(len(b.steps.width) for b in other.values()) >= max(
             steps
@@ -311,7 +312,8 @@ def _cut(
     waiting = list(itertools.pairwise(sorted({0, *cuts, len(work) - 1})))
     done: dict[tuple[int, int], _Block] = {}
     while waiting:
-        blocks = in_parallel(partial(trees.block, layout.lanes), waiting)
+        lay_out: Any = in_parallel if work[-1] > count * _PARALLEL_NODES else map
+        blocks = lay_out(partial(trees.block, layout.lanes), waiting)
         laid_out, waiting = zip(waiting, blocks, strict=True), []
         for (first, stop), block in laid_out:
             if len(block.code) <= layout.block_slots:

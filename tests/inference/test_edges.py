@@ -25,7 +25,7 @@ CASES = [
     *(
         pytest.param(kind, edges, categories, lanes, marks=SLOW)
         for kind in ("PSTMM", "PTMM", "OTMM")
-        for edges, categories, lanes in [(True, 0, 1), (False, 3, 32), (True, 3, 32)]
+        for edges, categories, lanes in [(True, 0, 1), (False, 3, 64), (True, 3, 64)]
     ),
 ]
 
