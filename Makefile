@@ -19,6 +19,7 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.models
+	JAX_NUM_CPU_DEVICES=$$(nproc) $(BIN)/python -m benchmarks.models --only under_jit
 	$(BIN)/python -m benchmarks.fits
 	$(BIN)/python -m benchmarks.sequences
 	$(BIN)/python -m benchmarks.parts

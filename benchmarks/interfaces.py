@@ -1,5 +1,9 @@
-"""Every query of a PSTMM through every interface, cold and warm, on trees not tuned on."""
+"""Every query of a PSTMM through every interface, cold and warm, on trees not tuned on.
 
+The arguments are the numbers of states, by default 10.
+"""
+
+import sys
 import tempfile
 import warnings
 from functools import partial
@@ -15,6 +19,7 @@ from benchmarks.command_line import run_python
 from benchmarks.harness import once, print_table, seconds
 from jaxtree.sklearn import MarkovClassifier
 
+STATES = [int(number) for number in sys.argv[1:]] or [10]
 QUERIES = {
     "log_prob": jt.PSTMM.log_prob,
     "expected_counts": jt.PSTMM.expected_counts,
@@ -46,7 +51,7 @@ def main():
     columns = {}
     for size, trees in {"UD": corpora.treebank()[:200], "Python": corpora.python_code()}.items():
         print(size, trees)
-        for states in (2, 10, 32):
+        for states in STATES:
             model = corpora.random_model(jt.PSTMM, states, trees.vocabulary)
             column = columns[f"{size}, {states}"] = {}
             with tempfile.TemporaryDirectory() as folder:

@@ -55,8 +55,8 @@ def _ratios(title, results, sizes, times, ratios):
     print_table(title, ["trees", *times, *ratios], rows)
 
 
-def _over_all(measure):
-    forests = {name: load() for name, load in (DATA | UNTUNED).items()}
+def _over_all(measure, names=(*DATA, *UNTUNED)):
+    forests = {name: (DATA | UNTUNED)[name]() for name in names}
     sizes = {name: trees.num_nodes for name, trees in forests.items()}
     return {name: measure(trees) for name, trees in forests.items()}, sizes
 
@@ -106,15 +106,14 @@ def _plot(results):
 
 
 def many_states():
-    """C would take seconds for each call, so the trees are cut to 40,000 nodes."""
+    """A call takes seconds, so each is timed once, on at most 60,000 nodes."""
 
     def measure(trees):
-        times, trees = {}, trees[trees.offsets[1:] <= 40_000]
+        times, trees = {}, trees[trees.offsets[1:] <= 60_000]
         for states in (32, 64):
             model, batch, tables, in_c = _case(trees, states)
             ways = partial(in_c.count, tables), partial(model.expected_counts, batch)
-            turns = [[once(way) for way in ways] for _ in range(2)]
-            times[f"C, {states}"], times[states] = np.min(turns, axis=0)
+            times[f"C, {states}"], times[states] = map(once, ways)
         return times
 
     ratios = {f"C / jaxtree, {states} states": (f"C, {states}", states) for states in (32, 64)}
@@ -143,7 +142,7 @@ def under_jit():
     names = ["scoring, one device", *jobs]
     ratios = {n: (n, "direct scoring" if "scoring" in n else "direct E-step") for n in names}
     title = f"Under `jit` on {jax.device_count()} devices, over the direct call"
-    _ratios(title, *_over_all(measure), [], ratios)
+    _ratios(title, *_over_all(measure, ["N-glycans", "TREC", "SST"]), [], ratios)
 
 
 def first_calls():

@@ -1,6 +1,10 @@
-"""Packing, scoring and fitting 100 million nodes from disk, with the process's peak memory."""
+"""Packing, scoring and fitting from disk, with the process's peak memory.
+
+The argument is the number of millions of nodes, by default 100.
+"""
 
 import resource
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -11,7 +15,7 @@ import jaxtree as jt
 from benchmarks import corpora
 from benchmarks.harness import print_table, timed
 
-PARTS, TREES = 100, 50_000
+PARTS, TREES = int(sys.argv[1]) if sys.argv[1:] else 100, 50_000
 
 
 def main():
@@ -26,7 +30,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         parts = (corpora.random_trees(TREES, seed=seed) for seed in range(PARTS))
         shards = measure("making the trees, and `write_shards`", jt.write_shards, parts, folder)
-        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+        size = sum(file.stat().st_size for file in Path(folder).rglob("*.npz"))
         fit = measure("`fit_em`, 2 steps", jt.fit_em, jt.PSTMM, shards, num_states=10, max_iter=2)
         measure("`fit_vb` from that, 1 step", jt.fit_vb, fit.model, shards, max_iter=1)
         scores = measure("`log_prob`", fit.model.log_prob, shards)

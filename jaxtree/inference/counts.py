@@ -123,7 +123,7 @@ def add_counts(
         )
         with_parent = semiring.chain_rule(on_message, frame.message)
         if counts.edges is not None:
-            rows = sweep.lanes_first(slots, lambda: with_parent)
+            rows = sweep.lanes_first(slots, partial(semiring.chain_rule, on_message, frame.message))
             counts = counts._replace(edges=add_rows(counts.edges, slots, rows))
         to_right = (on_message, step.own)
         if sweep.is_factored:

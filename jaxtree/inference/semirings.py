@@ -31,8 +31,8 @@ VECTOR = 16
 
 
 def sum_first(x: Float[Array, "terms *shape"]) -> Float[Array, "*shape"]:
-    """The sum over the first axis: term by term if there are few, which XLA can fuse."""
-    return reduce(jnp.add, x) if len(x) <= FEW_STATES else x.sum(0)
+    """The sum over the first axis: term by term unless there are very many, which XLA can fuse."""
+    return reduce(jnp.add, x) if len(x) <= 4 * FEW_STATES else x.sum(0)
 
 
 def _larger(x: Array, y: Array) -> Array:
