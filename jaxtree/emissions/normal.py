@@ -15,6 +15,7 @@ from numpyro.distributions import Distribution, constraints
 
 from jaxtree.emissions.family import Emission, Measurements
 from jaxtree.errors import JaxtreeError
+from jaxtree.parts.arrays import sum_rows
 from jaxtree.parts.part import Arrays, Nodes, Shapes, Summary
 from jaxtree.parts.tables import Log, namespace
 
@@ -103,13 +104,12 @@ class Normal(Emission):
         # Sums are about the present location, so that no variance is a difference of large numbers.
         is_known, gap = _gaps(log["loc"], values)
         weight = jnp.where(is_known, mass[..., None], 0)
-        count, first = weight.sum(0), (weight * gap).sum(0)
+        count, first, second = sum_rows(weight, weight * gap, weight * gap**2)
         loc = jnp.stack([count, first], -1).reshape(*log["loc"].shape, 2)
         if self.is_full:
             second = jnp.einsum("rsi,rsj->sij", weight * gap, gap, precision="highest")
             pair = jnp.broadcast_arrays(count[..., None], second)
             return {"loc": loc, "covariance": jnp.stack(pair, -1)}
-        second = (weight * gap**2).sum(0)
         return {"loc": loc, "variance": jnp.stack([count, second], -1).reshape(loc.shape)}
 
     def m_step(

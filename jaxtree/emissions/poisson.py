@@ -12,6 +12,7 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from jaxtree.emissions.family import Emission, Measurements
+from jaxtree.parts.arrays import sum_rows
 from jaxtree.parts.part import Arrays, Summary
 from jaxtree.parts.tables import Log
 
@@ -69,7 +70,7 @@ class Poisson(Emission):
             each[:, :1].reshape(len(mass), 1, -1) for each in (values.is_known, values.x)
         )
         weight = jnp.where(is_known, mass[..., None], 0)
-        sums = jnp.stack([weight.sum(0), (weight * x).sum(0)], -1)
+        sums = jnp.stack(sum_rows(weight, weight * x), -1)
         return {"rate": sums.reshape(*log["rate"].shape, 2)}
 
     def m_step(

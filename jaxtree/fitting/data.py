@@ -1,7 +1,8 @@
 """The weighted trees of a fit, in memory or in shards, as something to sum over."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import jax
@@ -10,11 +11,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.fitting.together import together
 from jaxtree.models.data import Data, Extra, nameless, read_rows
 from jaxtree.models.query import Query, Reader, checked_weights, stream_options
 from jaxtree.packing.batch import Batch
 from jaxtree.storage.shards import Shards
 from jaxtree.trees.forest import Forest
+
+_PIECE_NODES = 120_000
 
 Total = TypeVar("Total")
 Weights = Float[np.ndarray, " trees"]
@@ -66,6 +70,11 @@ class InMemory(Source):
         self.data: Data = jax.device_put(Query(model, trees, *extra, shared=True, reused=True).data)
         self.padded_weights = self._padded(self.data.batch)
         self._labels = model.vocabulary if model.spec.labels else None
+        self._pieces = [(self.data, self.padded_weights)]
+        has_row_for_each_node = self.data.rows.codes is None or not extra.is_empty
+        if model.spec.has_states() and has_row_for_each_node and trees.num_nodes > 2 * _PIECE_NODES:
+            self._pieces = list(self._cut(model, extra))
+        self.num_batches = len(self._pieces)
 
     def identity(self) -> list[np.ndarray]:
         labels = [] if self._labels is None else [self.trees.codes_in(self._labels)]
@@ -74,8 +83,20 @@ class InMemory(Source):
         return [self.trees.parents, *labels, *map(np.asarray, seen)]
 
     def sum(self, summand: Callable[[Data, Weights], Total], like: Total, inputs: Any) -> Total:
-        total = summand(self.data, self.padded_weights)
-        return jax.tree.map(lambda values: np.asarray(values, np.float64) * self.unit, total)
+        def term(piece: tuple[Data, Weights]) -> Total:
+            return jax.tree.map(lambda a: np.asarray(a, np.float64) * self.unit, summand(*piece))
+
+        return reduce(partial(jax.tree.map, np.add), together(term, self._pieces))
+
+    def _cut(self, model: Reader, extra: Extra) -> Iterator[tuple[Data, Weights]]:
+        """Runs of trees whose evidence and posteriors stay in the processor's cache."""
+        offsets, start = self.trees.offsets, 0
+        while start < len(self.trees):
+            stop = max(np.searchsorted(offsets, offsets[start] + _PIECE_NODES) - 1, start + 1)
+            own = extra.of_nodes(slice(offsets[start], offsets[stop]))
+            data = Query(model, self.trees[start:stop], *own).data
+            yield jax.device_put(data), self._padded(data.batch, slice(start, stop))
+            start = stop
 
 
 class InShards(Source):

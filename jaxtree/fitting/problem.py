@@ -169,17 +169,18 @@ class Problem:
 
     def expect(self, log: Log) -> Expectation:
         """The E-step."""
-        kept: list[Mass] = []
+        kept: dict[int, Mass] = {}
 
         def summand(data: Data, weights: Weights) -> tuple[Any, Log]:
             scores, mass = self.family.count(log, data, weights)
-            kept.extend([mass] * isinstance(self.source, InMemory))
+            if self.stepped and isinstance(self.source, InMemory):
+                kept[id(data)] = mass
             # In float64, so that small gains show.
             total = np.where(weights > 0, np.asarray(scores), 0) @ weights
             return total, self.statistics(log, data, mass)
 
         def mass(data: Data, weights: Weights) -> Mass:
-            return kept[0] if kept else self.family.count(log, data, weights)[1]
+            return kept.get(id(data)) or self.family.count(log, data, weights)[1]
 
         total, statistics = self.source.sum(summand, (0.0, self.statistics_like()), log)
         return Expectation(float(total), statistics, mass)

@@ -44,6 +44,10 @@ class Extra(NamedTuple):
     def is_empty(self) -> bool:
         return self.log_emissions is None and self.log_transitions is None
 
+    def of_nodes(self, nodes: Any) -> "Extra":
+        """The rows for some of the nodes."""
+        return Extra(*(None if each is None else np.asarray(each)[nodes] for each in self))
+
 
 class Data(NamedTuple):
     batch: Batch

@@ -61,6 +61,9 @@ class HiddenStates(Family):
         by_node, schedule = _route(data)
         potentials = self._potentials(log, data.rows, data.extra, by_node)
         scores, counts = likelihood.count(potentials, schedule, weights)
+        if data.rows.codes is None:  # each node is a row already, and its mass is too large to copy
+            tables = self._table_counts(log, counts.root, counts.matrix)
+            return scores, Mass(tables, counts.evidence, counts.edges)
         return scores, self._mass(log, data.rows, counts, by_node)
 
     def count_each_tree(self, log: Log, data: Data, weights: PerTree) -> Log:
@@ -152,13 +155,14 @@ class HiddenStates(Family):
     @compiled("by_node")
     def _mass(self, log: Log, rows: Rows, counts: Potentials, by_node: bool) -> Mass:
         def by_row(like: Array | None, mass: Any) -> Array | None:
-            if like is None or not by_node or rows.codes is None:
+            if like is None or not by_node:
                 return None if like is None else mass
-            return add_up(mass, rows.codes + 1, len(like))
+            return add_up(mass, rows.codes + 1, len(like))  # type: ignore[operator]
 
         nodes, edges = map(by_row, self.evidence(log, rows), (counts.evidence, counts.edges))
         return Mass(self._table_counts(log, counts.root, counts.matrix), nodes, edges)
 
+    @compiled()
     def _table_counts(self, log: Log, root: Array, matrix: Array) -> Log:
         """A count is a derivative by a log table, so the chain rule credits the entries."""
         credit = jax.vjp(lambda log: (log["root"], self._matrix(log)), self._own(log))[1]

@@ -46,8 +46,7 @@ def tree_counts(model: "Model", trees: Trees, extra: Extra) -> Log:
     result = {name: np.empty((count, *shape), float_type()) for name, shape in shapes.items()}
     for start in range(0, count, size):
         nodes = slice(*trees.offsets[[start, min(start + size, count)]])
-        own = Extra(*(None if each is None else np.asarray(each)[nodes] for each in extra))
-        for name, counts in of(trees[start : start + size], own).items():
+        for name, counts in of(trees[start : start + size], extra.of_nodes(nodes)).items():
             result[name][start : start + size] = counts
     return {name: placed_like(log[name], result.pop(name)) for name in shapes}
 

@@ -1,5 +1,7 @@
 """Array operations over the nodes of a batch that stay exact in float32 at any size."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -21,6 +23,15 @@ def add_up(values: Float[Array, "nodes *row"], index: Int[Array, " nodes"], leng
     """The sum of the values that have each index: the transpose of `look_up`."""
     rows = jax.ShapeDtypeStruct((length, *values.shape[1:]), values.dtype)
     return jax.linear_transpose(lambda rows: look_up(rows, index), rows)(values)[0]
+
+
+def sum_rows(*terms: Float[Array, "rows *row"]) -> list[Float[Array, "*row"]]:
+    """The sum over the first axis of each, in one pass that never stores the terms."""
+    length = math.gcd(len(terms[0]), 200)  # of a run; the sizes of batches are round
+    runs = tuple(term.reshape(-1, length, *term.shape[1:]) for term in terms)
+    zeros = tuple(jnp.zeros((), term.dtype) for term in terms)
+    sums = jax.lax.reduce(runs, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (1,))
+    return [each.sum(0) for each in sums]
 
 
 @jax.jit

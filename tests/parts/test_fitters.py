@@ -13,6 +13,7 @@ from scipy import stats
 
 import jaxtree as jt
 from jaxtree import emissions
+from jaxtree.fitting import data
 from jaxtree.sklearn import MarkovClassifier
 from tests.parts.cases import SPECS, forest, log_prob, random_model
 from tests.reference import random_forest
@@ -234,6 +235,15 @@ def test_a_model_that_is_right_learns_from_the_nodes_of_unknown_state():
     assert_allclose(
         default.model.observations["x"].loc, free.model.observations["x"].loc, atol=5e-3
     )
+
+
+def test_a_large_forest_is_fitted_in_pieces_to_the_same_model(monkeypatch):
+    truth, cells = lineages(0)
+    options = {"weights": np.arange(100) % 3, "log_emissions": np.tile([0, 0.3], (700, 1))}
+    whole = jt.fit_em(truth, cells, **options)
+    monkeypatch.setattr(data, "_PIECE_NODES", 345)
+    cut = jt.fit_em(truth, cells, **options)
+    assert_allclose(cut.history[[0, -1]], whole.history[[0, -1]], rtol=1e-5)
 
 
 def test_selection_and_the_classifier_take_a_description():
