@@ -47,6 +47,7 @@ DEFAULT_STATES = 10
 )
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--restarts", type=click.IntRange(1), help="How many starts to try.")
+@click.option("--no-search", "search", is_flag=True, help="Climb from a random start, and no more.")
 @click.option("--max-iter", type=click.IntRange(1), help="The most steps for each start.")
 @click.option("--tol", type=float, help="Stop at a relative gain below this.")
 @click.option("--steps", "num_steps", type=click.IntRange(1), help="svi: the number of steps.")
@@ -93,6 +94,8 @@ def fit(
     for option in click.get_current_context().command.params:
         if option.name in options and option.name not in inspect.signature(run).parameters:
             raise click.UsageError(f"--fitter {fitter} does not take {option.opts[0]}")
+    if options.get("search"):  # the flag is --no-search
+        options["search"] = False
     if weights:
         options["weights"] = numbers(trees, weights, file)
     if labels_of:

@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtree.errors import ConvergenceWarning, JaxtreeError, check_count
+from jaxtree.fitting.data import InMemory, Source
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress
+from jaxtree.fitting.together import together
 from jaxtree.parts.tables import float_type, log_of
 from jaxtree.results.fit import CONVERGED, FELL, OUT_OF_STEPS, STALLED
 
@@ -56,14 +58,18 @@ class Stopping(NamedTuple):
 
 
 def best_run(
-    run: Callable[[int], Run], restarts: int, progress: Progress
+    run: Callable[[int], Run], restarts: int, progress: Progress, source: Source | None = None
 ) -> tuple[Run, np.ndarray]:
-    """The best of `run(restart)`, with a warning if it had not converged, and all the ends."""
+    """The best of `run(restart)`, with a warning if it had not converged, and all the ends.
+
+    They run together if the `source` that they share is in memory.
+    """
     with progress:
-        check_count("restarts", restarts)
-        best = run(0)
+        each = together if isinstance(source, InMemory) else map
+        runs = each(run, range(check_count("restarts", restarts)))
+        best = next(runs)
         ends = [best.history[-1]]
-        for latest in map(run, range(1, restarts)):
+        for latest in runs:
             ends.append(latest.history[-1])
             best = latest if ends[-1] > best.history[-1] else best
     if best.stop_reason != CONVERGED:

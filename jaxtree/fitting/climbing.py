@@ -5,10 +5,10 @@ from scipy.special import xlogy
 
 from jaxtree.fitting.ascent import Run, Stopping, Update, ascend
 from jaxtree.fitting.m_step import step_continuous
-from jaxtree.fitting.problem import Point, Problem
+from jaxtree.fitting.problem import Expectation, Point, Problem
 from jaxtree.fitting.progress import Progress
 from jaxtree.inference.logspace import log_floor
-from jaxtree.parts.tables import float_type, log_of, normalised
+from jaxtree.parts.tables import Log, float_type, log_of, normalised
 
 
 def climb(
@@ -24,7 +24,12 @@ def climb(
     run = ascend(problem, em_step(problem, shift), start, stopping, accelerate, progress, stage)
     if not np.isfinite(run.history[0]):
         problem.refuse_impossible(start)
-    return run._replace(end=run.end | {name: normalised(run.end[name]) for name in problem.support})
+    return run._replace(end=as_tables(problem, run.end))
+
+
+def as_tables(problem: Problem, masses: Point) -> Point:
+    """The point with its counts scaled to probabilities."""
+    return masses | {name: normalised(masses[name]) for name in problem.support}
 
 
 def em_step(problem: Problem, shift: int = -1) -> Update:
@@ -36,7 +41,7 @@ def em_step(problem: Problem, shift: int = -1) -> Update:
     def update(masses: Point) -> tuple[float, Point]:
         tables = {name: normalised(masses[name]) for name in pseudo_counts}
         log, objective = problem.parameters({k: log_of(t) for k, t in tables.items()}, masses)
-        found = problem.expect(log)
+        found = _expect(problem, log)
         objective += found.log_likelihood
         if not np.isfinite(objective):
             return objective, masses
@@ -49,3 +54,22 @@ def em_step(problem: Problem, shift: int = -1) -> Update:
         return objective, following
 
     return update
+
+
+def _expect(problem: Problem, log: Log) -> Expectation:
+    """The E-step, spared the second pass that the underflow guard makes for vanishing transitions.
+
+    Those are raised to the guard's floor. If next to nothing then takes them, that was harmless.
+    """
+    floor = log_floor(float_type()) + 1e-3
+    steps = (name for name in problem.spec.step_tables if name in problem.support)
+    low = {name: (log[name] < floor) & problem.support[name] for name in steps}
+    if not any(is_low.any() for is_low in low.values()):
+        return problem.expect(log)
+    found = problem.expect(log | {k: np.where(is_low, floor, log[k]) for k, is_low in low.items()})
+    counts, weights = found.statistics, problem.source.weights
+    taken = sum(abs(counts[name][is_low]).sum() for name, is_low in low.items())
+    if not taken < 8 * np.finfo(float_type()).eps * weights[weights > 0].min():
+        return problem.expect(log)
+    lowered = {name: counts[name] * np.exp(np.minimum(log[name] - floor, 0)) for name in low}
+    return found._replace(statistics=counts | lowered)

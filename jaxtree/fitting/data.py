@@ -55,6 +55,10 @@ class Source:
         """
         raise NotImplementedError
 
+    def agreed(self, arrays: Total, inputs: Any) -> Total:
+        """One process's arrays for all, since what each finds alone depends on how it rounds."""
+        return arrays
+
     def _padded(self, batch: Batch, trees: slice = slice(None)) -> Weights:
         weights = self.weights[trees] / self.unit
         return np.pad(weights, (0, len(batch.tree_mask) - len(weights)))
@@ -113,7 +117,19 @@ class InShards(Source):
     def identity(self) -> list[np.ndarray]:
         return [np.array([*self.trees.index.hashes, *self.trees.index.labels])]
 
-    def sum(self, summand: Callable[[Data, Weights], Total], like: Total, inputs: Any) -> Total:
+    def agreed(self, arrays: Total, inputs: Any) -> Total:
+        if jax.process_count() == 1:
+            return arrays
+        share = jax.tree.map(lambda values: values / self.unit, arrays)
+        return self.sum(lambda *_: share, arrays, inputs, only_first=True)
+
+    def sum(
+        self,
+        summand: Callable[[Data, Weights], Total],
+        like: Total,
+        inputs: Any,
+        only_first: bool = False,
+    ) -> Total:
         leaves, structure = jax.tree.flatten(like)
         ends, mark, model = (
             np.cumsum([np.size(leaf) for leaf in leaves]),
@@ -122,10 +138,12 @@ class InShards(Source):
         )
 
         def add(batch: Batch, trees: slice, total: np.ndarray) -> None:
+            total[-1] += mark
+            if only_first and trees.start:
+                return
             data = Data(nameless(batch), read_rows(model.spec, batch, model.num_states))
             found = jax.tree.leaves(summand(data, self._padded(batch, trees)))
             total[:-1] += np.concatenate(found, axis=None)
-            total[-1] += mark
 
         total = self.trees.sum(add, ends[-1] + 1, *stream_options(model))
         if not math.isclose(total[-1], mark * self.num_batches, rel_tol=1e-9, abs_tol=1e-5):

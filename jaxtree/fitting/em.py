@@ -86,7 +86,7 @@ def fit_em(
         start = first_point(problem, restart, -1, max_iter, loop, search)
         return climb(problem, start, -1, stopping, accelerate, loop, f"start {restart + 1}")
 
-    best, ends = best_run(run, restarts, loop)
+    best, ends = best_run(run, restarts, loop, problem.source)
     return Fit(problem.model(best.end), best.history, best.stop_reason, ends)
 
 

@@ -99,7 +99,7 @@ def fit_map(
             reason = STALLED
         return Run(end, history[: history.argmax() + 1], reason)
 
-    best, ends = best_run(run, restarts, loop)
+    best, ends = best_run(run, restarts, loop, problem.source)
     return Fit(problem.model(best.end), best.history, best.stop_reason, ends)
 
 

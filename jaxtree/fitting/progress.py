@@ -1,6 +1,6 @@
 """The loop of every fitter: it shows a bar, and keeps a checkpoint to resume from."""
 
-import copy
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +12,14 @@ from tqdm.auto import tqdm
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
+from jaxtree.fitting.together import end_if_stopped, is_first_worker
 from jaxtree.storage.archive import read_archive, write_archive
 
 State = TypeVar("State")
 
 _LEAST_PAUSE = 1.0  # seconds between checkpoints
 _WORK_PER_WRITE = 20  # so that checkpoints take at most a twentieth of the time
+_BEFORE_SEARCH = "0.2.0"
 _ANOTHER_FIT = (
     "this is the checkpoint of a fit with other trees, options or precision; "
     "delete it, or name another file"
@@ -27,6 +29,7 @@ _ANOTHER_FIT = (
 def progress_bar(name: str, progress: bool | None, total: int | None = None) -> tqdm:
     """A bar on standard error: always, never, or by default only on a terminal."""
     disable = None if progress is None else not progress
+    disable = disable if is_first_worker() else True
     return tqdm(desc=name, total=total, disable=disable, leave=False)
 
 
@@ -34,7 +37,7 @@ class Progress:
     """How far a fit has come in each of its stages, such as restarts or chains.
 
     A fit that is run again goes through the same stages, and each goes on from its saved state.
-    `fingerprint` tells this fit's checkpoint from another's.
+    Stages may run in several threads. `fingerprint` tells this fit's checkpoint from another's.
     """
 
     def __init__(
@@ -42,35 +45,35 @@ class Progress:
     ) -> None:
         self.name, self._path, self._fingerprint, self._due = name, checkpoint, fingerprint, 0.0
         self._stages: dict[str, tuple[int, list]] = {}
-        self._choices: dict[str, bool] = {}
+        self._search: bool | str | None = None
+        self._writing = threading.Lock()
         if checkpoint is not None and Path(checkpoint).exists():
             with read_archive(checkpoint, "checkpoint") as (header, arrays):
                 if header["fingerprint"] != fingerprint:
                     raise JaxtreeError(_ANOTHER_FIT)
-                self._choices = header.get("choices", {"search": False, "forced": True})
+                self._search = header.get("search", _BEFORE_SEARCH)
                 for stage, (done, size) in header["stages"].items():
                     self._stages[stage] = done, [arrays[f"{stage}.{i}"] for i in range(size)]
-        self.bar = progress_bar(name, progress)
+        self._bars = progress_bar(name, False), progress_bar(name, progress)
+
+    @property
+    def bar(self) -> tqdm:
+        """Of stages that run together, one is shown."""
+        return self._bars[is_first_worker()]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.bar.close()
+        self._bars[1].close()
 
     def searches(self, wanted: bool) -> bool:
         """Whether this fit searches. One that 0.2.0 began goes on as it was, without."""
-        if self._choices.setdefault("search", bool(wanted)) != wanted and not self._choices.get(
-            "forced"
-        ):
+        if self._search is None:
+            self._search = bool(wanted)
+        if self._search not in (bool(wanted), _BEFORE_SEARCH):
             raise JaxtreeError(_ANOTHER_FIT)
-        return self._choices["search"]
-
-    def unsaved(self) -> "Progress":
-        """For the loops within one step of a stage: the same bar, and no checkpoint."""
-        inner = copy.copy(self)
-        inner._path, inner._stages = None, {}
-        return inner
+        return self._search is True
 
     def iterate(
         self,
@@ -90,6 +93,7 @@ class Progress:
         while done != total and (following := step(done, state)) is not None:
             done, state = done + 1, following
             self.bar.update()
+            end_if_stopped()
             if time.monotonic() >= self._due:
                 self._keep(stage, done, state)
         if stage not in self._stages or self._stages[stage][0] < done:
@@ -106,11 +110,15 @@ class Progress:
         if self._path is None:
             self._due = np.inf
             return
+        with self._writing:
+            self._write(stage, done, state)
+
+    def _write(self, stage: str, done: int, state: Any) -> None:
         start, stages = time.monotonic(), self._stages
         stages[stage] = done, list(map(_storable, jax.tree.leaves(state)))
         sizes = {name: (count, len(leaves)) for name, (count, leaves) in stages.items()}
         arrays = {f"{k}.{i}": a for k, (_, leaves) in stages.items() for i, a in enumerate(leaves)}
-        header = {"fingerprint": self._fingerprint, "stages": sizes, "choices": self._choices}
+        header = {"fingerprint": self._fingerprint, "stages": sizes, "search": self._search}
         write_archive(self._path, "checkpoint", header, arrays)
         self._due = start + max(_WORK_PER_WRITE * (time.monotonic() - start), _LEAST_PAUSE)
 

@@ -21,10 +21,12 @@ def on_a_sample(problem: Problem, rng: np.random.Generator) -> Problem:
     """
     trees, weights = problem.source.trees, problem.source.weights
     room = round_up(min(max(trees.num_nodes // _ONE_IN, _LEAST_NODES), _MOST_NODES)) - 1
-    if trees.num_nodes <= room and isinstance(trees, Forest):
-        return problem
+    if trees.num_nodes <= 2 * room:  # too little to save
+        if isinstance(trees, Forest):
+            return problem
+        room = trees.num_nodes
     priority = weights / (1 - rng.random(len(weights)))
-    share = 1 if trees.num_nodes <= room else 0.95 * room / trees.num_nodes
+    share = 1 if trees.num_nodes == room else 0.95 * room / trees.num_nodes
     bar = np.sort(np.append(priority, 0))[-1 - math.ceil(share * len(weights))]
     is_drawn, pieces, start = priority > bar, [], 0
     for forest in [trees] if isinstance(trees, Forest) else trees:

@@ -1,29 +1,32 @@
 """Looking for a start near the highest mode, which EM from a random start seldom reaches.
 
-The search fits more states than were asked for, and merges them down. Then it splits the states
-and does the same again. Where states cannot be added or renumbered, it takes the best of several
-short climbs.
+The search fits more states than were asked for, and merges them down. Then, round after round, it
+splits some states of the best model so far and does the same. Where states cannot be added or
+renumbered, it takes the best of several short climbs.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 
 from jaxtree.fitting.ascent import Stopping, Update, ascend
-from jaxtree.fitting.climbing import em_step
+from jaxtree.fitting.climbing import as_tables, em_step
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress
 from jaxtree.fitting.sample import on_a_sample
 from jaxtree.fitting.starts import start_point
 from jaxtree.fitting.states import States
-from jaxtree.parts.tables import normalised
+from jaxtree.models.model import Model
 
-_ROUNDS = 2
-_SHORT_CLIMBS = 6
-_PAIRS_SCORED = 4
-_STEPS_AFTER_MERGE = 1
-_ROUGH = 1e-4  # the tolerance of the search's own climbs
-_WIDE_STEPS, _NARROW_STEPS = 40, 40
-_EXTRA = 1.0
-_LEAST_NODES = 300  # fewer take less time to climb on again and again than to compile for
+_MOST_ROUNDS = 14
+_PATIENCE, _PATIENCE_AFTER_MERGES = 5, 3  # the rounds in a row that may gain little
+_LITTLE = 1e-3  # of the objective
+_EXTRA = 0.3  # states for each one asked for; more cost much, and find less
+_PAIRS_SCORED = 3
+_WIDE_STEPS, _NARROW_STEPS = 12, 8
+_SHORT_CLIMBS, _SHORT_STEPS = 6, 30
+_ROUGH = 1e-4  # the tolerance of all these climbs
+_LEAST_NODES = 300  # with fewer, short climbs take less time than compiling for more states
 
 Scored = tuple[float, Point]
 
@@ -40,8 +43,23 @@ def first_point(
         return start_point(problem, restart)
     if problem.template.given:
         problem.refuse_impossible(start_point(problem, restart))
-    point = Search(problem, restart, shift, max_iter, progress).best()
-    return point | {name: normalised(point[name]) for name in problem.support}
+    rounds = Search(problem, restart, shift, max_iter, progress)
+    mark = np.random.default_rng([problem.seed, restart]).random()
+    return problem.source.agreed(as_tables(problem, rounds.best(rounds.asked)), mark)
+
+
+def merged_models(problem: Problem, sizes: Collection[int], progress: Progress) -> dict[int, Model]:
+    """Starts with these numbers of states, each from merging the next larger, if that can be."""
+    search = Search(problem, 0, -1, _SHORT_STEPS, progress)
+    if search.wide is None or not problem.spec.has_states():
+        return {}
+    states, point = search.asked, search.best(search.asked)
+    points = {states: point}
+    for size in sorted(set(sizes) - {states.room, 1}, reverse=True):
+        if fewer := states.with_room(size):
+            point = search.best(fewer, search.merged(states, point, states.room, fewer))
+            states, points[fewer] = fewer, point
+    return {at.room: at.problem.model(as_tables(at.problem, point)) for at, point in points.items()}
 
 
 def _is_worth_searching(problem: Problem) -> bool:
@@ -50,70 +68,75 @@ def _is_worth_searching(problem: Problem) -> bool:
     return choices > (2 if problem.stepped else 1)
 
 
+def _with_extra(states: int) -> int:
+    return states + max(round(states * _EXTRA), 2)
+
+
 class Search:
-    """One restart's search. Its points hold expected counts in place of tables."""
+    """One restart's search. Its points hold expected counts in place of tables.
+
+    Attributes:
+        asked: The states that the fit is to have.
+        wide: Those with room for more, if there can be more.
+    """
 
     def __init__(
         self, problem: Problem, restart: int, shift: int, max_iter: int, progress: Progress
     ) -> None:
+        self._restart, self._shift, self._max_iter = restart, shift, max_iter
+        self._progress, self._silent = progress, Progress("", False, None, "")
+        self._seed = problem.seed
         # Known states may be too few for a sample to hold them.
         if problem.extra.is_empty and not any(p.tells_states_apart for p in problem.spec.parts):
-            problem = on_a_sample(problem, np.random.default_rng([problem.seed, restart, 0, 1]))
-        self._restart, self._shift, self._max_iter = restart, shift, max_iter
-        self._progress, self._inner, self._stage = (
-            progress,
-            progress.unsaved(),
-            f"search {restart + 1}",
-        )
-        self.narrow = States(problem)
-        states, self.wide = self.narrow.room, None
-        if states > 2 and problem.source.trees.num_nodes >= _LEAST_NODES:
-            self.wide = self.narrow.with_room(
-                states + min(round(states * _EXTRA), max(10, states // 4))
-            )
+            problem = on_a_sample(problem, self._random(0))
+        self.asked, self.wide = States(problem), None
+        if self.asked.room > 2 and problem.source.trees.num_nodes >= _LEAST_NODES:
+            self.wide = self.asked.with_room(_with_extra(self.asked.room))
 
-    def best(self) -> Point:
-        problem = self.narrow.problem
+    def best(self, states: States, start: Point | None = None) -> Point:
+        """The highest point found for these states, from a random start or from the one given."""
+        problem, patience = states.problem, _PATIENCE_AFTER_MERGES if start else _PATIENCE
+        rounds = _MOST_ROUNDS if self.wide else _SHORT_CLIMBS
+        steps = _NARROW_STEPS if self.wide else _SHORT_STEPS
+        gains = Stopping(0, _LITTLE, problem.source.unit)
 
-        def step(number: int, best: Scored) -> Scored:
-            found = self._climb(self.narrow, self._proposal(number, best[1]), _NARROW_STEPS)
-            return found if found[0] > best[0] or not number else best
+        def round_(number: int, state: tuple[Scored, int]) -> tuple[Scored, int] | None:
+            best, last_gain = state
+            if number > last_gain + patience:
+                return None
+            point = start if start and not number else self._proposal(states, best[1], number)
+            found = self._climb(states, point, states.room, steps)
+            if number and not found[0] > best[0]:
+                return state
+            return found, last_gain if gains.is_small(found[0] - best[0], found[0]) else number
 
         like = {name: np.broadcast_to(0.0, on.shape) for name, on in problem.support.items()}
-        total = _ROUNDS if self.wide else _SHORT_CLIMBS
-        return self._progress.iterate(self._stage, (-np.inf, like | problem.origin()), step, total)[
-            1
-        ]
+        state = (-np.inf, like | problem.origin()), 0
+        return self._progress.iterate(f"search {self._restart + 1}", state, round_, rounds)[0][1]
 
-    def _proposal(self, number: int, best: Point) -> Point:
-        narrow, wide = self.narrow, self.wide
-        if wide is None:
-            return start_point(narrow.problem, self._restart, number)
+    def merged(self, states: States, point: Point, used: int, fewer: States) -> Point:
+        """A point of `fewer` states. For each merge, the likeliest pairs are scored exactly."""
+        for before in range(used, fewer.room, -1):
+            update = self._update(states, before - 1)
+            pairs = states.ranked_pairs(point, before)[:_PAIRS_SCORED]
+            tried = [update(states.merged(point, one, other, before)) for one, other in pairs]
+            point = max(tried, key=lambda scored: scored[0])[1]
+        return fewer.moved_from(states, point, np.arange(fewer.room))
+
+    def _proposal(self, states: States, best: Point, number: int) -> Point:
+        if (wide := self.wide) is None:
+            return start_point(states.problem, self._restart, number)
+        used = _with_extra(states.room)
         if number:
-            rng = np.random.default_rng([narrow.problem.seed, self._restart, number, 2])
-            point = wide.split_from(narrow, best, rng)
+            point = wide.split_from(states, best, used, self._random(number))
         else:
             point = start_point(wide.problem, self._restart)
-        point = self._climb(wide, point, _WIDE_STEPS)[1]
-        for used in range(wide.room, narrow.room, -1):
-            point = self._merge(wide, point, used)
-        return narrow.moved_from(wide, point, np.arange(narrow.room))
+        return self.merged(wide, self._climb(wide, point, used, _WIDE_STEPS)[1], used, states)
 
-    def _merge(self, states: States, point: Point, used: int) -> Point:
-        """With one state fewer: the likeliest few merges are scored exactly."""
-        update = self._update(states, used - 1)
-        pairs = states.ranked_pairs(point, used)[:_PAIRS_SCORED]
-        tried = (update(states.merged(point, *pair, used)) for pair in pairs)
-        point = max(tried, key=lambda scored: scored[0])[1]
-        for _ in range(_STEPS_AFTER_MERGE):
-            point = update(point)[1]
-        self._inner.bar.update()
-        return point
-
-    def _climb(self, states: States, point: Point, steps: int, used: int | None = None) -> Scored:
-        problem, update = states.problem, self._update(states, used or states.room)
+    def _climb(self, states: States, point: Point, used: int, steps: int) -> Scored:
+        problem, update = states.problem, self._update(states, used)
         stopping = Stopping(min(steps, self._max_iter), _ROUGH, problem.source.unit)
-        run = ascend(problem, update, point, stopping, True, self._inner, self._stage)
+        run = ascend(problem, update, point, stopping, True, self._silent, "")
         return run.history[-1], run.end
 
     def _update(self, states: States, used: int) -> Update:
@@ -124,3 +147,6 @@ class Search:
             return objective, states.using(following, used)
 
         return update
+
+    def _random(self, number: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, self._restart, number, 1])

@@ -13,8 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy.special import xlogy
 
 from jaxtree.errors import JaxtreeError
+from jaxtree.fitting.climbing import as_tables
 from jaxtree.fitting.m_step import as_point
 from jaxtree.fitting.problem import MAX_FITTED_ENTRIES, Point, Problem
 from jaxtree.models.data import Rows
@@ -25,7 +27,8 @@ from jaxtree.parts.tables import Log, normalised
 from jaxtree.parts.unconstrained import constrain, unconstrain
 
 _UNUSED = 1e-8  # the chance of entering a state that is not in use; the underflow guard allows it
-_TABLE_NOISE, _COORDINATE_NOISE = 1.0, 0.05
+_TABLE_NOISE, _COORDINATE_NOISE = 2.0, 0.05
+_EVEN_SHARE = 0.1  # of each row after a split, since EM is slow to bring back a vanished entry
 
 Pairs = Float[np.ndarray, "states states"]
 
@@ -44,7 +47,7 @@ class States:
         self._first = "root" if spec.has_states() else "weights"
 
     def with_room(self, room: int) -> "States | None":
-        """The same with room for more states, unless the states have meanings or limits forbid."""
+        """The same with room for so many states, unless the states have meanings or limits forbid."""
         template, spec = self.problem.template, self.problem.spec
         if (
             template.has_start
@@ -92,22 +95,23 @@ class States:
             merged[name] = values
         return self.using(self._taken(merged, order), used - 1)
 
-    def split_from(self, narrow: "States", point: Point, rng: np.random.Generator) -> Point:
-        """A point of fewer states, with noisy copies of some to fill the room."""
-        chances = normalised(narrow._sizes(point) + _UNUSED)
-        copied = rng.choice(narrow.room, self.room - narrow.room, replace=False, p=chances)
-        origin = np.append(np.arange(narrow.room), copied)
-        split = self.moved_from(narrow, point, origin)
-        for name, values in split.items():
+    def split_from(
+        self, fewer: "States", point: Point, used: int, rng: np.random.Generator
+    ) -> Point:
+        """A point of fewer states, with copies of some to make `used`, and with noise."""
+        chances = normalised(fewer._unexplained(point) + _UNUSED)
+        copied = rng.choice(fewer.room, used - fewer.room, replace=False, p=chances)
+        origin = np.pad(np.append(np.arange(fewer.room), copied), (0, self.room - used))
+        split = self.moved_from(fewer, point, origin)
+        for name, values in sorted(split.items()):
             if name not in self.problem.support:
                 split[name] = values + _COORDINATE_NOISE * rng.normal(size=values.shape)
                 continue
             if values.ndim - 1 in self._places[name]:
-                values = values / np.bincount(origin)[origin]
-            # A little of everything, since EM is slow to bring back an entry that has vanished.
-            values = normalised(values) + 0.01 / values.shape[-1]
+                values = values / np.bincount(origin[:used])[origin]
+            values = normalised(values) + _EVEN_SHARE / values.shape[-1]
             split[name] = values * rng.lognormal(0, _TABLE_NOISE, values.shape)
-        return split
+        return self.using(split, used)
 
     def moved_from(self, other: "States", point: Point, origin: Int[np.ndarray, " room"]) -> Point:
         """The point whose states are these of another problem's point."""
@@ -122,8 +126,10 @@ class States:
     def ranked_pairs(self, point: Point, used: int) -> Int[np.ndarray, "pairs 2"]:
         """Pairs of states, by how little merging them would cost if the states were known."""
         gains = np.zeros((used, used))
-        for name, mass in self._taken(point, np.arange(used)).items():
-            for axis in self._places[name] if name in self.problem.support else ():
+        in_use = self._taken(point, np.arange(used))
+        for name in self.problem.support:
+            mass = in_use[name]
+            for axis in self._places[name]:
                 gains += _pooling_gains(mass, axis)
                 if axis < mass.ndim - 1:
                     gains -= _pooling_gains(mass.sum(-1), axis)
@@ -138,13 +144,20 @@ class States:
         For two normals of one variance, which lose a and b, the pooled one loses ab / (a + b).
         """
         problem, source = self.problem, self.problem.in_memory()
-        log = problem.log_at(
-            {k: normalised(point[k]) for k in problem.support} | _rest(self, point)
-        )
+        log = problem.log_at(as_tables(problem, point))
         mass = problem.family.count(log, source.data, source.padded_weights)[1].nodes
         cross = np.asarray(_cross_scores(problem.family, log, source.data.rows, mass), np.float64)
         lost = np.clip(np.diag(cross)[:, None] - cross, 1e-9, 1e30) * source.unit
         return lost * lost.T / (lost + lost.T)
+
+    def _unexplained(self, point: Point) -> Float[np.ndarray, " states"]:
+        """Roughly the nats that each state leaves unexplained, of what it shows and leads to."""
+        nats = self._sizes(point) * (1 if self.problem.priors else 0.1)
+        for name in self.problem.support:
+            by_row = -xlogy(point[name], normalised(point[name])).sum(-1)
+            for axis in set(self._places[name]) - {by_row.ndim}:
+                nats += np.moveaxis(by_row, axis, 0).reshape(self.room, -1).sum(1)
+        return nats
 
     def _sizes(self, point: Point) -> Float[np.ndarray, " states"]:
         """How often each state is entered."""
@@ -173,10 +186,6 @@ class States:
             if not np.allclose(np.roll(step, 1, axes), moved, atol=1e-4):
                 return False
         return True
-
-
-def _rest(states: States, point: Point) -> Point:
-    return {name: point[name] for name in states.problem.priors}
 
 
 def _pooling_gains(mass: np.ndarray, axis: int) -> Pairs:

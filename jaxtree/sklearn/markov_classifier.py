@@ -14,6 +14,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.em import fit_em
 from jaxtree.fitting.template import bound_to
 from jaxtree.kernels.marks import edge_column
+from jaxtree.fitting.together import together
 from jaxtree.models.markov import PSTMM
 from jaxtree.models.model import Model
 from jaxtree.models.spec import Spec, spec_of
@@ -103,10 +104,12 @@ class MarkovClassifier(ClassifierMixin, TreeEstimator):
         if self.model.has_states():
             options["num_states"] = self.num_states
         spec, options["vocabulary"] = bound_to(self._spec(trees), trees, None, self.prior != 1)
-        self.models_ = [
-            fit_em(spec, trees[own], weights=weights[own], seed=self.seed, **options).model
-            for own in members == np.arange(len(names))[:, None]
-        ]
+
+        def fit_class(number: int) -> Model:
+            own = members == number
+            return fit_em(spec, trees[own], weights=weights[own], seed=self.seed, **options).model
+
+        self.models_ = list(together(fit_class, range(len(names))))
         self.classes_ = names
         self.class_log_prior_ = np.log(np.bincount(members, weighted) / weighted.sum())
         self._calibration = (
