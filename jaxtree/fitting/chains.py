@@ -11,6 +11,7 @@ from jaxtree.fitting.draws import check_draws
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress, State
+from jaxtree.parts.dirichlet import room_for_draws
 
 
 class Plan(NamedTuple):
@@ -46,7 +47,7 @@ def run_chains(
 
     def room_for(draw: Any) -> np.ndarray:
         shape = plan.num_chains, plan.num_samples, *draw.shape
-        return np.zeros(shape, jax.dtypes.canonicalize_dtype(draw.dtype))
+        return room_for_draws(shape, jax.dtypes.canonicalize_dtype(draw.dtype))
 
     with progress:
         for name, number in plan._asdict().items():

@@ -4,14 +4,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
-from scipy.special import log_softmax
 
 from jaxtree.bayes.alignment import constant_entries, treats_states_alike
 from jaxtree.bayes.review import reviewed
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.models.model import Model
+from jaxtree.parts.dirichlet import exponentiate, room_for_draws
 from jaxtree.parts.part import Arrays
 from jaxtree.parts.tables import float_type, from_table
 from jaxtree.parts.unconstrained import constrain
@@ -29,21 +28,6 @@ def check_draws(problem: Problem, count: int) -> None:
         )
 
 
-def log_dirichlet(
-    rng: np.random.Generator, mass: np.ndarray, count: int, dtype: Any = np.float64
-) -> Float[np.ndarray, "count *shape"]:
-    """The logs of `count` draws of each row."""
-    # Gamma(a) is Gamma(a + 1) times U^(1/a), whose log does not underflow however small a is.
-    draws = np.empty((count, *mass.shape), dtype)
-    for place in range(count):
-        with np.errstate(divide="ignore"):
-            logs = (
-                np.log(rng.standard_gamma(mass + 1)) - rng.standard_exponential(mass.shape) / mass
-            )
-        draws[place] = log_softmax(logs, -1)
-    return draws
-
-
 def continuous_values(problem: Problem, draws: Point) -> Arrays:
     """The continuous parameters at draws of their coordinates."""
     if not problem.priors:
@@ -54,11 +38,12 @@ def continuous_values(problem: Problem, draws: Point) -> Arrays:
 
 
 def variational_posterior(
-    problem: Problem, mean: Model, draws: Point, history: np.ndarray, elbo: float
+    problem: Problem, mean: Model, draws: Point, history: np.ndarray, elbo: float, is_corrected: bool
 ) -> Posterior:
     """From draws of log tables and coordinates, which are used up."""
     stack = jax.device_put(_stack(problem, draws))
-    return Posterior(mean, stack, history=history, elbo=elbo, **_training(problem))
+    fields = _training(problem) | {"is_too_narrow": not is_corrected}
+    return Posterior(mean, stack, history=history, elbo=elbo, **fields)
 
 
 def sampled_posterior(
@@ -87,12 +72,11 @@ def _stack(problem: Problem, draws: Point) -> Model:
     template, values = problem.template, continuous_values(problem, draws)
     count = len(next(iter(draws.values())))
     for name, on in problem.support.items():
-        table = draws.pop(name).astype(float_type(), copy=False)
-        # A sparse prior's draws underflow, and a zero would make some trees impossible.
-        np.maximum(np.exp(table, out=table), np.finfo(table.dtype).tiny, out=table, where=on)
+        table = exponentiate(draws.pop(name).astype(float_type(), copy=False), on)
         values[name] = np.asarray(from_table(problem.spec.axes[name], table), table.dtype)
     for name in template.frozen:
-        values[name] = np.repeat(template.given[name][None].astype(float_type()), count, 0)
+        values[name] = room_for_draws((count, *template.given[name].shape), float_type())
+        values[name][:] = template.given[name]
     return problem.spec.wrap(values, template.vocabulary)
 
 

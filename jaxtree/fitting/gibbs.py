@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 from jaxtree.errors import JaxtreeError
 from jaxtree.files import Location
 from jaxtree.fitting.chains import Plan, run_chains
-from jaxtree.fitting.draws import log_dirichlet, sampled_posterior
+from jaxtree.fitting.draws import sampled_posterior
+from jaxtree.parts.dirichlet import log_dirichlet
 from jaxtree.fitting.hamiltonian import Tuning, nuts_step
 from jaxtree.fitting.joint import first_key
 from jaxtree.fitting.m_step import as_point, expected_density
@@ -81,7 +82,7 @@ def fit_gibbs(
         mass = family.draw_mass(log, data, ones, key)
         found, point = as_point(problem.statistics(log, data, mass, key)), dict(point)
         for name, on in problem.support.items():
-            point[name] = log_dirichlet(rng, (problem.concentration[name] + found[name]) * on, 1)[0]
+            point[name] = log_dirichlet(rng, (problem.concentration[name] + found[name]) * on)
         for part in problem.conjugate:
             drawn = part.conjugate_draw(rng, *(own(part, d) for d in (found, log, problem.priors)))
             point |= as_point(unconstrain(problem.device_priors, prefixed(part, drawn)))

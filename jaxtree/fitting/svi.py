@@ -22,7 +22,8 @@ from jaxtree.fitting.draws import check_draws, continuous_values, variational_po
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.joint import Sites, first_key, joint, points_at, sites_at
 from jaxtree.fitting.optimizers import check_optimizer
-from jaxtree.fitting.problem import Problem
+from jaxtree.fitting.problem import Point, Problem
+from jaxtree.fitting.response import Response
 from jaxtree.fitting.template import Fittable, Frozen
 from jaxtree.models.data import Data, Extra, nameless, read_rows
 from jaxtree.models.family import Family
@@ -56,7 +57,9 @@ def fit_svi(
     The options are those of `fit_em`, but any `prior` above 0 will do. With `batch_size`, each step
     sees one minibatch of so many trees. `optimizer` is any from optax; by default Adam with a
     falling rate. `.elbo` is estimated on all the trees from `num_samples` draws, and `.history`
-    holds each step's noisy estimate. `.model` is the mean of the draws.
+    holds each step's noisy estimate. `.model` is the approximation's mean. The draws are spread
+    about it as those of `fit_vb` are; if the model is too large for that, they are the normals' own,
+    and intervals are refused.
     """
     extra = Extra(log_emissions, log_transitions)
     problem = Problem.of(
@@ -99,7 +102,19 @@ def fit_svi(
     mean = {name: np.exp(draws[name]).mean(0, np.float64) for name in problem.support}
     mean |= {name: values.mean(0) for name, values in continuous_values(problem, draws).items()}
     model = problem.template.model(mean)
-    return variational_posterior(problem, model, draws, history, -float(np.mean(losses)))
+    if (response := _response(problem, draws)).is_affordable:
+        draws = response.draw(rng, num_samples, progress).draws
+    elbo = -float(np.mean(losses))
+    return variational_posterior(problem, model, draws, history, elbo, response.is_affordable)
+
+
+def _response(problem: Problem, draws: Point) -> Response:
+    """About the mean of the guide's log tables and coordinates."""
+    point = {name: each.mean(0, np.float64) for name, each in draws.items()}
+    logs = {name: point[name] for name in problem.support}
+    counts = problem.expect(problem.parameters(logs, point)[0]).statistics
+    masses = {k: problem.concentration[k] * on + counts[k] for k, on in problem.support.items()}
+    return Response(problem, logs, point, masses)
 
 
 # The guide is built inside `jit` and the data are arguments, so that all fits of one size share the

@@ -48,6 +48,8 @@ class Posterior:
         diverging: For NUTS, whether each draw's trajectory diverged.
         weights: Those of the training trees.
         needs_evidence: Whether the model is incomplete without evidence of the user's own.
+        is_too_narrow: Whether this is a variational fit that was too large for its spread to be
+            corrected. It predicts, but refuses intervals and `to_arviz`.
     """
 
     model: Model
@@ -62,6 +64,7 @@ class Posterior:
     needs_evidence: bool = False
     evidence: Extra | Evidence | None = None
     """That of the training trees: the same in all draws, or each draw's own."""
+    is_too_narrow: bool = False
 
     @property
     def spec(self) -> Any:
@@ -140,6 +143,7 @@ class Posterior:
     ) -> Float[np.ndarray, "2 trees"]:
         """The ends of a central credible interval for each tree's log-probability."""
         check_fraction("mass", mass)
+        self._require_spread()
         extra = {"log_emissions": log_emissions, "log_transitions": log_transitions}
         return _interval(self.draw_log_probs(trees, **extra), mass)
 
@@ -175,6 +179,7 @@ class Posterior:
     ) -> Float[np.ndarray, "2 nodes states"]:
         """The ends of a central credible interval for the probability of each node's each state."""
         check_fraction("mass", mass)
+        self._require_spread()
         sizes = {"draws": self.num_draws, "nodes": sizes_of(trees)[1], "states": self.num_states}
         check_result_size("posterior_interval", "pass fewer trees", **sizes)
         each = self._marginals(trees, Extra(log_emissions, log_transitions), False)
@@ -185,6 +190,7 @@ class Posterior:
 
         Whole weights count as so many copies of a tree. Other weights multiply its log-likelihood.
         """
+        self._require_spread()
         return to_arviz(self.draws, self.num_chains, self._observations(), self.diverging)
 
     def __repr__(self) -> str:
@@ -192,6 +198,14 @@ class Posterior:
         return (
             f"Posterior({self.model!r}, {self.num_draws} draws in {self.num_chains} chains{bound})"
         )
+
+    def _require_spread(self) -> None:
+        if self.is_too_narrow:
+            raise JaxtreeError(
+                "this variational fit was too large for its spread to be corrected, so its "
+                "intervals and LOO would be overconfident; use fit_gibbs, or fewer states, labels "
+                "or trees"
+            )
 
     def _observations(self) -> Float[np.ndarray, "draws observations"] | None:
         """The terms of the likelihood that was fitted, or None if there are too many to hold."""

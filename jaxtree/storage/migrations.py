@@ -12,5 +12,5 @@ def migrated(header: Header, arrays: Mapping[str, np.ndarray]) -> Header:
         # There were no parts, and a model without labels just lacked its emission table.
         has_labels = "emission" not in header["axes"] or "model.emission" in arrays
         parts = {"labels": has_labels, "shape": False, "observations": [], "transitions": None}
-        return header | parts | {"needs_evidence": False}
+        return header | parts | {"needs_evidence": False, "is_too_narrow": False}
     return header

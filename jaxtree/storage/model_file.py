@@ -20,6 +20,8 @@ from jaxtree.storage.specs import spec_from_header, spec_to_header
 
 Arrays = dict[str, Any]
 
+_POSTERIOR_FACTS = "num_chains", "elbo", "needs_evidence", "is_too_narrow"
+
 
 def write_fitted(stored: Fitted, path: Location) -> None:
     header, parameters = model_to_arrays(model_of(stored))
@@ -28,7 +30,7 @@ def write_fitted(stored: Fitted, path: Location) -> None:
         header, kind = header | {"stop_reason": stored.stop_reason}, "fit"
         arrays |= {"history": stored.history, "restart_objectives": stored.restart_objectives}
     elif isinstance(stored, Posterior):
-        header |= {key: getattr(stored, key) for key in ("num_chains", "elbo", "needs_evidence")}
+        header |= {key: getattr(stored, key) for key in _POSTERIOR_FACTS}
         arrays, kind = arrays | _prefixed("draws", _by_key(stored.draws.parameters)), "posterior"
         extras = "history", "diverging", "log_likelihood", "weights"
         arrays |= {key: getattr(stored, key) for key in extras}
@@ -73,13 +75,9 @@ def read_fitted(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
     return Posterior(
         model,
         model.spec.wrap(jax.device_put(draws), model.vocabulary),
-        header["num_chains"],
-        arrays.get("history"),
-        header["elbo"],
-        arrays.get("diverging"),
-        arrays.get("log_likelihood"),
-        arrays.get("weights"),
-        header["needs_evidence"],
+        fitted_to=arrays.get("log_likelihood"),
+        **{key: arrays.get(key) for key in ("history", "diverging", "weights")},
+        **{key: header[key] for key in _POSTERIOR_FACTS},
     )
 
 
