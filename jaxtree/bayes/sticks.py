@@ -78,9 +78,17 @@ def to_log_table(logits: Logits, support: Support) -> Float[Array, "*rows entrie
 
 def to_logits(table: Float[np.ndarray, "*rows entries"]) -> Logits:
     """The inverse of `to_log_table`, with a zero taken as a very small number."""
-    entries = np.maximum(np.asarray(table, np.float64), 1e-12)
-    later = np.flip(np.flip(entries, -1).cumsum(-1), -1)[..., 1:]
-    return _drawn_in(jnp.asarray(np.log(entries[..., :-1] / later)))
+    log = np.log(np.maximum(np.asarray(table, np.float64), 1e-12))
+    return jnp.asarray(logits_of_log(log, np.ones(log.shape, bool), 0))
+
+
+def logits_of_log(log: Float[np.ndarray, "*rows entries"], support: np.ndarray, idle: Any) -> Any:
+    """The exact inverse of `to_log_table`, in NumPy. An idle logit is taken from `idle`."""
+    later = np.flip(np.logaddexp.accumulate(np.flip(log, -1), -1), -1)[..., 1:]
+    with np.errstate(invalid="ignore"):
+        centred = log[..., :-1] - later + np.log(np.arange(later.shape[-1], 0, -1))
+    is_free = support[..., :-1] & (later > -np.inf)
+    return np.where(is_free, _LINEAR * np.arcsinh(centred / _LINEAR), idle)
 
 
 def _is_free(support: Support) -> Bool[Array, "*rows entries-1"]:

@@ -1,16 +1,20 @@
-"""Running a sampler's chains, one after another."""
+"""Running a sampler's chains, on all the cores."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtree.errors import check_count
+from jaxtree.errors import JaxtreeError, check_count
+from jaxtree.files import Location
 from jaxtree.fitting.draws import check_draws
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress, State
+from jaxtree.packing.machine import machine
 from jaxtree.parts.dirichlet import room_for_draws
 
 
@@ -24,6 +28,32 @@ class Plan(NamedTuple):
         # Checkpoints are recognised by this text.
         return f"Chains({', '.join(f'{name}={n!r}' for name, n in self._asdict().items())})"
 
+    @property
+    def length(self) -> int:
+        return self.num_warmup + self.num_samples * self.thinning
+
+
+def plan_chains(
+    problem: Problem,
+    name: str,
+    progress: bool | None,
+    checkpoint: Location | None,
+    lengths: tuple[Any, ...],
+    *options: Any,
+) -> tuple[Plan, Progress]:
+    """`lengths` are the fields of the plan, of which the number of chains may be None."""
+    plan = Plan(4 if lengths[0] is None else lengths[0], *lengths[1:])
+    for field, number in plan._asdict().items():
+        check_count(field, number, 0 if field == "num_warmup" else 1)
+    try:
+        loop = problem.progress(name, progress, checkpoint, plan, *options)
+    except JaxtreeError:
+        if lengths[0] is not None or checkpoint is None:
+            raise
+        plan = plan._replace(num_chains=2)  # the default when 0.2.0 wrote a checkpoint
+        loop = problem.progress(name, progress, checkpoint, plan, *options)
+    return plan, loop
+
 
 def run_chains(
     problem: Problem,
@@ -32,34 +62,52 @@ def run_chains(
     begin: Callable[[int, Point], State],
     step: Callable[[int, int, State], State],
     keep: Callable[[State], Any],
+    in_turn: bool = False,
 ) -> Any:
     """Stack `keep(state)` over the draws of all the chains.
 
-    A chain starts at `begin(chain, point)`, and moves by `step(chain, index, state)`.
+    A chain starts at `begin(chain, point)`, and moves by `step(chain, index, state)`. Chains run
+    `in_turn` if one step already uses all the cores.
     """
-
-    def advance(chain: int, index: int, carry: tuple[State, Any]) -> tuple[State, Any]:
-        state, draws = jax.block_until_ready(step(chain, index, carry[0])), carry[1]
-        if index >= plan.num_warmup:
-            place = (index - plan.num_warmup) // plan.thinning
-            jax.tree.map(lambda rows, row: rows.__setitem__(place, row), draws, keep(state))
-        return state, draws
+    stop, x64 = threading.Event(), jax.enable_x64.value
 
     def room_for(draw: Any) -> np.ndarray:
         shape = plan.num_chains, plan.num_samples, *draw.shape
         return room_for_draws(shape, jax.dtypes.canonicalize_dtype(draw.dtype))
 
+    def run(chain: int) -> None:
+        def advance(index: int, carry: tuple[State, Any]) -> tuple[State, Any] | None:
+            if stop.is_set():
+                return None
+            state, rooms = jax.block_until_ready(step(chain, index, carry[0])), carry[1]
+            if index >= plan.num_warmup:
+                place = (index - plan.num_warmup) // plan.thinning
+                jax.tree.map(lambda rows, row: rows.__setitem__(place, row), rooms, keep(state))
+            progress.bar.update()
+            return state, rooms
+
+        stage, room = f"chain {chain + 1}", jax.tree.map(lambda rows: rows[chain], draws)
+        try:
+            with jax.enable_x64(x64):
+                own = progress.beside(stage, first := (states[chain], room))
+                filled = own.iterate(stage, first, advance, plan.length)[1]
+        except BaseException:
+            stop.set()
+            raise
+        jax.tree.map(np.copyto, room, filled)  # a resumed chain has filled arrays of its own
+
     with progress:
-        for name, number in plan._asdict().items():
-            check_count(name, number, 0 if name == "num_warmup" else 1)
         check_draws(problem, plan.num_chains * plan.num_samples)
-        length, draws = plan.num_warmup + plan.num_samples * plan.thinning, None
-        for chain in range(plan.num_chains):
-            start = chain_start(problem, 0 if problem.template.has_start else chain, progress)
-            state = begin(chain, start)
-            draws = jax.tree.map(room_for, keep(state)) if draws is None else draws
-            room = jax.tree.map(lambda rows, chain=chain: rows[chain], draws)
-            move = lambda index, carry, chain=chain: advance(chain, index, carry)  # noqa: E731
-            filled = progress.iterate(f"chain {chain + 1}", (state, room), move, length)[1]
-            jax.tree.map(np.copyto, room, filled)  # a resumed chain has filled arrays of its own
+        states = [
+            begin(chain, chain_start(problem, 0 if problem.template.has_start else chain, progress))
+            for chain in range(plan.num_chains)
+        ]
+        draws = jax.tree.map(room_for, keep(states[0]))
+        progress.bar.set_description(f"{progress.name}, {plan.num_chains} chains", refresh=False)
+        progress.bar.reset(plan.num_chains * plan.length)
+        with ThreadPoolExecutor(1 if in_turn else machine().threads, "jaxtree-chain") as pool:
+            try:
+                list(pool.map(run, range(plan.num_chains)))
+            finally:
+                stop.set()  # so that Ctrl-C waits for one step, and not for whole chains
     return jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), draws)

@@ -38,7 +38,12 @@ def continuous_values(problem: Problem, draws: Point) -> Arrays:
 
 
 def variational_posterior(
-    problem: Problem, mean: Model, draws: Point, history: np.ndarray, elbo: float, is_corrected: bool
+    problem: Problem,
+    mean: Model,
+    draws: Point,
+    history: np.ndarray,
+    elbo: float,
+    is_corrected: bool,
 ) -> Posterior:
     """From draws of log tables and coordinates, which are used up."""
     stack = jax.device_put(_stack(problem, draws))
@@ -47,7 +52,7 @@ def variational_posterior(
 
 
 def sampled_posterior(
-    problem: Problem, draws: Point, num_chains: int, diverging: np.ndarray | None = None
+    problem: Problem, draws: Point, num_chains: int, **statistics: np.ndarray
 ) -> Posterior:
     """From a sampler's draws of log tables and coordinates, which are used up."""
     stack, template = _stack(problem, draws), problem.template
@@ -62,9 +67,7 @@ def sampled_posterior(
         for name, prior in problem.priors.items()
     )
     is_alike = is_shared and problem.extra.is_empty and treats_states_alike(problem.spec, marks)
-    return reviewed(
-        stack, is_alike, num_chains=num_chains, diverging=diverging, **_training(problem)
-    )
+    return reviewed(stack, is_alike, num_chains=num_chains, **statistics, **_training(problem))
 
 
 def _stack(problem: Problem, draws: Point) -> Model:
@@ -85,4 +88,10 @@ def _training(problem: Problem) -> dict[str, Any]:
     if not isinstance(source.trees, Forest):
         return {}
     evidence = None if problem.extra.is_empty else problem.extra
-    return {"fitted_to": source.trees, "weights": source.weights, "evidence": evidence}
+    prior = {name: problem.concentration[name] * on for name, on in problem.support.items()}
+    return {
+        "fitted_to": source.trees,
+        "weights": source.weights,
+        "evidence": evidence,
+        "prior": prior | problem.priors,
+    }

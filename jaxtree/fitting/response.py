@@ -90,7 +90,9 @@ class Response:
         precisions = np.maximum(np.linalg.eigvalsh(-hessian[entries:, entries:]), _LEAST_PRECISION)
         return Spread(draws, float(np.log(2 * np.pi / precisions).sum() / 2))
 
-    def _hessian(self, centre: ExpectedDensity | None, entries: int, progress: bool | None) -> Matrix:
+    def _hessian(
+        self, centre: ExpectedDensity | None, entries: int, progress: bool | None
+    ) -> Matrix:
         """Of the log-likelihood and the coordinates' prior, by the log tables and coordinates."""
 
         def gradient(step: Vector) -> Vector:

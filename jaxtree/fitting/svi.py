@@ -58,7 +58,7 @@ def fit_svi(
     sees one minibatch of so many trees. `optimizer` is any from optax; by default Adam with a
     falling rate. `.elbo` is estimated on all the trees from `num_samples` draws, and `.history`
     holds each step's noisy estimate. `.model` is the approximation's mean. The draws are spread
-    about it as those of `fit_vb` are; if the model is too large for that, they are the normals' own,
+    about it as those of `fit_vb` are; if the model is too large for that, they are the normals',
     and intervals are refused.
     """
     extra = Extra(log_emissions, log_transitions)

@@ -9,13 +9,13 @@ from jaxtree.files import Location
 from jaxtree.fitting.ascent import Run, Stopping, ascend, best_run
 from jaxtree.fitting.draws import check_draws, variational_posterior
 from jaxtree.fitting.em import chain_start
-from jaxtree.fitting.response import Response, check_coordinates
-from jaxtree.parts.dirichlet import expected_log, log_volume
 from jaxtree.fitting.m_step import step_continuous
 from jaxtree.fitting.problem import Point, Problem
+from jaxtree.fitting.response import Response, check_coordinates
 from jaxtree.fitting.template import Fittable, Frozen
 from jaxtree.models.data import Extra
 from jaxtree.models.query import Trees
+from jaxtree.parts.dirichlet import expected_log, log_volume
 from jaxtree.parts.priors import Prior
 from jaxtree.parts.tables import normalised
 from jaxtree.results.posterior import Posterior

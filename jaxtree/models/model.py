@@ -137,6 +137,16 @@ class Model:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a model is immutable; use model.replace({name}=...)")
 
+    def __getitem__(self, index: Any) -> Self:
+        """Of a stack of models, such as a posterior's draws: one by its number, or several."""
+        name, axes = next(iter(self.spec.axes.items()))
+        if (values := vars(self)[name]).ndim == len(axes.names):
+            raise TypeError("only a stack of models, such as a posterior's draws, can be indexed")
+        if is_traced(self, index):
+            return jax.tree.map(lambda stack: jnp.asarray(stack)[index], self)
+        chosen = np.arange(len(values))[index]  # JAX would not refuse an index out of range
+        return jax.tree.map(lambda stack: placed_like(stack, np.asarray(stack)[chosen]), self)
+
     def __repr__(self) -> str:
         shapes = [f"{k}={getattr(v, 'shape', v)}" for k, v in self.parameters.items()]
         spec = self.spec
@@ -183,7 +193,9 @@ class Model:
         """The parameters as computations take them: each table as its logarithm."""
         name, axes = next(iter(self.spec.axes.items()))
         if vars(self)[name].ndim != len(axes.names):
-            raise JaxtreeError("this is a stack of models, such as draws; query it under jax.vmap")
+            raise JaxtreeError(
+                "this is a stack of models, such as draws; index it, or use jax.vmap"
+            )
         return log_parameters(self.spec, self.parameters, self._tiny)
 
     def pack(self, trees: Forest, **options: Any) -> Batch:

@@ -27,18 +27,19 @@ class EachDraw:
     evidence: Callable[[Any], Extra] | None
     compute: Computation
 
-    def fold(self, operation: str, start: float) -> Any:
-        """Combine the results by a NumPy function of this name, without ever holding them all."""
+    def fold(self, operation: str, start: float, weigh: str, weights: np.ndarray) -> Any:
+        """Weigh and combine the results by NumPy's functions of these names, one at a time."""
         if self._is_traced():
 
             def add(total: Array, index: Array) -> tuple[Array, None]:
-                return getattr(jnp, operation)(total, self._traced(index)), None
+                term = getattr(jnp, weigh)(self._traced(index), jnp.asarray(weights)[index])
+                return getattr(jnp, operation)(total, term), None
 
             first = jnp.full_like(jax.eval_shape(self._traced, 0), start)
             return jax.lax.scan(add, first, jnp.arange(self._count()))[0]
         total = np.float64(start)
-        for values in self._results():
-            total = getattr(np, operation)(total, values)
+        for values, weight in zip(self._results(), weights, strict=True):
+            total = getattr(np, operation)(total, getattr(np, weigh)(values, weight))
         return total
 
     def stack(self, length: int) -> Any:

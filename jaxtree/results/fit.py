@@ -1,11 +1,13 @@
 """The result of a point estimate."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jaxtree.models.model import Model
+from jaxtree.models.query import Trees
 
 CONVERGED = "converged"
 OUT_OF_STEPS = "reached max_iter"
@@ -36,6 +38,22 @@ class Fit:
     def converged(self) -> bool:
         """Whether the objective had stopped rising."""
         return self.stop_reason == CONVERGED
+
+    def log_prob(self, trees: Trees, **evidence: Any) -> Float[Array, " trees"]:
+        """As `Model.log_prob`, by the fitted model."""
+        return self.model.log_prob(trees, **evidence)
+
+    def log_odds(self, trees: Trees, background: Any) -> Float[Array, " trees"]:
+        """As `Model.log_odds`, by the fitted model."""
+        return self.model.log_odds(trees, background)
+
+    def posterior(self, trees: Trees, **evidence: Any) -> Float[Array, "nodes states"]:
+        """As `Model.posterior`, by the fitted model."""
+        return self.model.posterior(trees, **evidence)
+
+    def edge_posterior(self, trees: Trees, **evidence: Any) -> Float[Array, "nodes parent state"]:
+        """As `Model.edge_posterior`, by the fitted model."""
+        return self.model.edge_posterior(trees, **evidence)
 
     def __repr__(self) -> str:
         outcome = f"{self.stop_reason} after {len(self.history) - 1} steps"

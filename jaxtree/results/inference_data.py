@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jaxtree.models.model import Model
 from jaxtree.parts.axes import LABEL_AXES, STATE_AXES
@@ -13,7 +13,8 @@ def to_arviz(
     draws: Model,
     num_chains: int,
     scores: Float[np.ndarray, "draws observations"] | None,
-    diverging: Bool[np.ndarray, " draws"] | None,
+    statistics: dict[str, np.ndarray | None],
+    checks: dict[str, dict[str, np.ndarray]],
 ) -> Any:
     try:
         import arviz
@@ -26,9 +27,10 @@ def to_arviz(
     groups: Any = {"posterior": {k: by_chain(values) for k, values in draws.parameters.items()}}
     if scores is not None:
         groups["log_likelihood"] = {"trees": by_chain(scores.astype(np.float64))}
-    if diverging is not None:
-        groups["sample_stats"] = {"diverging": by_chain(diverging)}
-    dims = {"trees": ["tree"]}
+    if known := {k: by_chain(values) for k, values in statistics.items() if values is not None}:
+        groups["sample_stats"] = known
+    groups |= checks
+    dims = {"trees": ["tree"]} | {k: [f"{k}_node"] for k in checks.get("observed_data", ())}
     coords: dict[str, list[str]] = {}
     for name, axes in draws.spec.axes.items():
         dims[name] = [_dimension(name, axis) for axis in axes.names]

@@ -1,6 +1,5 @@
 """The result of a Bayesian fit: draws of a model, and what follows from them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxtree.errors import JaxtreeError, check_fraction
+from jaxtree.errors import JaxtreeError, check_count, check_fraction
 from jaxtree.inference.tracing import is_traced
 from jaxtree.models.data import Data, Extra
 from jaxtree.models.model import Model, log_prob_and_odds
@@ -19,6 +18,8 @@ from jaxtree.packing.batch import Batch, unpacked
 from jaxtree.parts.tables import Log
 from jaxtree.results.each_draw import Computation, EachDraw
 from jaxtree.results.inference_data import to_arviz
+from jaxtree.results.predictive import Prior, predictive_groups
+from jaxtree.trees.forest import Forest
 from jaxtree.trees.vocabulary import Vocabulary
 
 MAX_DRAWN_ENTRIES = 2**29
@@ -50,6 +51,12 @@ class Posterior:
         needs_evidence: Whether the model is incomplete without evidence of the user's own.
         is_too_narrow: Whether this is a variational fit that was too large for its spread to be
             corrected. It predicts, but refuses intervals and `to_arviz`.
+        energy: For NUTS, the Hamiltonian of each draw.
+        chain_weights: If the chains sit in different modes, the weight of each in all queries,
+            found by stacking. Otherwise None, and all draws count alike.
+        trees: The training trees, for predictive checks; None if they had evidence of your own.
+        prior: The fitter's: the concentration of each table, which is 0 off its support, and a
+            distribution, or draws of it, for each other parameter.
     """
 
     model: Model
@@ -65,6 +72,15 @@ class Posterior:
     evidence: Extra | Evidence | None = None
     """That of the training trees: the same in all draws, or each draw's own."""
     is_too_narrow: bool = False
+    energy: Float[np.ndarray, " draws"] | None = None
+    chain_weights: Float[np.ndarray, " chains"] | None = None
+    trees: Forest | None = None
+    prior: Prior | None = None
+
+    def __post_init__(self) -> None:
+        is_complete = self.evidence is None and not self.needs_evidence
+        if is_complete and isinstance(self.fitted_to, Forest | Batch):
+            object.__setattr__(self, "trees", unpacked(self.fitted_to))
 
     @property
     def spec(self) -> Any:
@@ -126,7 +142,7 @@ class Posterior:
     ) -> Float[Array, " trees"]:
         """The posterior predictive log-probability of each tree."""
         each = self._scores(trees, Extra(log_emissions, log_transitions))
-        total = each.fold("logaddexp", -np.inf) - math.log(self.num_draws)
+        total = each.fold("logaddexp", -np.inf, "add", np.log(self._draw_weights()))
         return each.query.per_tree(self._placed(total))
 
     def log_odds(self, trees: Trees, background: Any) -> Float[Array, " trees"]:
@@ -145,7 +161,7 @@ class Posterior:
         check_fraction("mass", mass)
         self._require_spread()
         extra = {"log_emissions": log_emissions, "log_transitions": log_transitions}
-        return _interval(self.draw_log_probs(trees, **extra), mass)
+        return self._interval(self.draw_log_probs(trees, **extra), mass)
 
     def posterior(
         self,
@@ -183,21 +199,51 @@ class Posterior:
         sizes = {"draws": self.num_draws, "nodes": sizes_of(trees)[1], "states": self.num_states}
         check_result_size("posterior_interval", "pass fewer trees", **sizes)
         each = self._marginals(trees, Extra(log_emissions, log_transitions), False)
-        return _interval(each.stack(sizes["nodes"]), mass)
+        return self._interval(each.stack(sizes["nodes"]), mass)
 
-    def to_arviz(self) -> Any:
+    def sample(self, key: PRNGKeyArray, trees: int | Trees, *, max_nodes: int = 100_000) -> Forest:
+        """One replicate of a data set: `Model.sample` under one draw, which the key chooses."""
+        for_draw, for_trees = jax.random.split(key)
+        index = int(jax.random.choice(for_draw, self.num_draws, p=self._draw_weights()))
+        return self.draws[index].sample(for_trees, trees, max_nodes=max_nodes)
+
+    def to_arviz(self, *, num_predictive: int = 100, seed: int = 0) -> Any:
         """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree.
 
         Whole weights count as so many copies of a tree. Other weights multiply its log-likelihood.
+
+        Args:
+            num_predictive: About how many times to draw the training trees' labels and observed
+                columns anew, under evenly spaced draws and under the prior. 0 leaves that out.
+            seed: Chooses those draws.
+
+        Returns:
+            ArviZ's container, with each group that applies: `posterior`, `log_likelihood`,
+            `sample_stats`, `observed_data`, `posterior_predictive`, `prior`, `prior_predictive`.
         """
         self._require_spread()
-        return to_arviz(self.draws, self.num_chains, self._observations(), self.diverging)
+        count = check_count("num_predictive", num_predictive, 0)
+        statistics = {"diverging": self.diverging, "energy": self.energy}
+        checks = predictive_groups(self, count, check_count("seed", seed, 0))
+        return to_arviz(self.draws, self.num_chains, self._observations(), statistics, checks)
 
     def __repr__(self) -> str:
         bound = "" if self.elbo is None else f", elbo {self.elbo:.6g}"
         return (
             f"Posterior({self.model!r}, {self.num_draws} draws in {self.num_chains} chains{bound})"
         )
+
+    def _draw_weights(self) -> Float[np.ndarray, " draws"]:
+        chains = np.ones(1) if self.chain_weights is None else self.chain_weights
+        length = self.num_draws // len(chains)
+        return np.repeat(chains / length, length)
+
+    def _interval(self, draws: Array, mass: float) -> np.ndarray:
+        # Not interpolated, since a draw may find a tree impossible.
+        values, ends = np.asarray(draws), [(1 - mass) / 2, (1 + mass) / 2]
+        if self.chain_weights is None:
+            return np.quantile(values, ends, axis=0, method="nearest")
+        return np.quantile(values, ends, 0, method="inverted_cdf", weights=self._draw_weights())
 
     def _require_spread(self) -> None:
         if self.is_too_narrow:
@@ -266,7 +312,9 @@ class Posterior:
         )
 
     def _mean(self, each: EachDraw) -> Array:
-        return each.query.per_node(self._placed(each.fold("add", 0) / self.num_draws))
+        return each.query.per_node(
+            self._placed(each.fold("add", 0, "multiply", self._draw_weights()))
+        )
 
     def _placed(self, values: Any) -> Array:
         return values if is_traced(values) else placed_like(jax.tree.leaves(self.model)[0], values)
@@ -274,9 +322,3 @@ class Posterior:
 
 def _real_rows(extra: Extra, num_nodes: int) -> Extra:
     return Extra(*(None if each is None else np.asarray(each)[:num_nodes] for each in extra))
-
-
-def _interval(draws: Array, mass: float) -> np.ndarray:
-    # Not interpolated, since a draw may find a tree impossible.
-    ends = [(1 - mass) / 2, (1 + mass) / 2]
-    return np.quantile(np.asarray(draws), ends, axis=0, method="nearest")

@@ -14,13 +14,18 @@ from jaxtree.parts.tables import check_values
 from jaxtree.results import Fitted
 from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
+from jaxtree.results.predictive import prior_arrays
 from jaxtree.storage.archive import Header, write_archive
+from jaxtree.storage.column_arrays import column_arrays, column_from_arrays
 from jaxtree.storage.migrations import migrated
 from jaxtree.storage.specs import spec_from_header, spec_to_header
+from jaxtree.trees.forest import Forest
+from jaxtree.trees.vocabulary import MISSING
 
 Arrays = dict[str, Any]
 
 _POSTERIOR_FACTS = "num_chains", "elbo", "needs_evidence", "is_too_narrow"
+_POSTERIOR_ARRAYS = "history", "diverging", "weights", "energy", "chain_weights"
 
 
 def write_fitted(stored: Fitted, path: Location) -> None:
@@ -32,8 +37,9 @@ def write_fitted(stored: Fitted, path: Location) -> None:
     elif isinstance(stored, Posterior):
         header |= {key: getattr(stored, key) for key in _POSTERIOR_FACTS}
         arrays, kind = arrays | _prefixed("draws", _by_key(stored.draws.parameters)), "posterior"
-        extras = "history", "diverging", "log_likelihood", "weights"
-        arrays |= {key: getattr(stored, key) for key in extras}
+        arrays |= {key: getattr(stored, key) for key in (*_POSTERIOR_ARRAYS, "log_likelihood")}
+        arrays |= _prefixed("prior", _by_key(prior_arrays(stored, np.random.default_rng(0))))
+        arrays |= _prefixed("trees", _tree_arrays(stored.trees, stored.model))
     write_archive(
         path, kind, header, {k: array for k, array in arrays.items() if array is not None}
     )
@@ -72,13 +78,40 @@ def read_fitted(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
         if draws[name].shape != (count, *values.shape) or count % header["num_chains"]:
             raise ValueError(f"the draws of {name} do not fit the model")
         check_values(f"draws.{name}", model.spec.axes[name], draws[name])
+    prior_keys = {name: f"prior.{_key(name)}" for name in draws}
+    for key, length in ("energy", count), ("chain_weights", header["num_chains"]):
+        if key in arrays and arrays[key].shape != (length,):
+            raise ValueError(f"the {key} do not fit the draws")
     return Posterior(
         model,
         model.spec.wrap(jax.device_put(draws), model.vocabulary),
         fitted_to=arrays.get("log_likelihood"),
-        **{key: arrays.get(key) for key in ("history", "diverging", "weights")},
+        **{key: arrays.get(key) for key in _POSTERIOR_ARRAYS},
+        trees=_trees(arrays, model),
+        prior={name: arrays[key] for name, key in prior_keys.items() if key in arrays} or None,
         **{key: header[key] for key in _POSTERIOR_FACTS},
     )
+
+
+def _tree_arrays(trees: Forest | None, model: Model) -> Arrays:
+    """Just what the model reads of its training trees."""
+    if trees is None:
+        return {}
+    arrays = {"parents": trees.parents}
+    if model.spec.labels:
+        arrays["labels"] = trees.codes_in(model.vocabulary)
+    for place, name in enumerate(model.spec.columns):
+        arrays |= column_arrays(f"column{place}", trees.node_columns[name])
+    return arrays
+
+
+def _trees(arrays: Arrays, model: Model) -> Forest | None:
+    if (parents := arrays.get("trees.parents")) is None:
+        return None
+    labels = arrays.get("trees.labels", np.full(len(parents), MISSING))
+    names = enumerate(model.spec.columns)
+    columns = {name: column_from_arrays(f"trees.column{place}", arrays) for place, name in names}
+    return Forest.from_arrays(parents, labels, model.vocabulary, node_columns=columns)
 
 
 def _key(name: str) -> str:

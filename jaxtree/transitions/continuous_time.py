@@ -70,6 +70,8 @@ class ContinuousTime(Transition):
         return {"rates": self.prior_from("rates", rate, shapes, start)}
 
     def prior_from(self, name: str, given: Any, shapes: Shapes, start: Arrays) -> Any:
+        if given.event_dim == 2:  # of whole generators already, as `default_prior` gives it
+            return given
         if given.shape():
             raise JaxtreeError("the prior for rates must be the distribution of one rate")
         square = shapes["rates"][-2:]

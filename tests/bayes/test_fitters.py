@@ -20,11 +20,6 @@ def start_of(cls):
     return random_model(cls, labels="ab")
 
 
-MISSES_A_RARE_MODE = pytest.mark.xfail(
-    raises=AssertionError, reason="most runs of this length never enter one of the modes"
-)
-
-
 def assert_exact_predictive(posterior, start, alpha, train=TRAIN):
     def moment(power):
         joined = [jt.concatenate([train, *[tree] * power]) for tree in TEST]
@@ -55,10 +50,11 @@ def test_nuts_gives_the_exact_predictive():
 
 @pytest.mark.filterwarnings("ignore::jaxtree.ConvergenceWarning")
 @pytest.mark.slow
-@pytest.mark.parametrize("alpha", [0.1, pytest.param(0.01, marks=MISSES_A_RARE_MODE)])
-def test_nuts_with_sparse_priors_and_zeros_in_float32(alpha):
+@pytest.mark.parametrize("alpha", [0.1, 0.01])
+@pytest.mark.parametrize("sampler", [jt.fit_gibbs, jt.fit_nuts])
+def test_sparse_priors_and_zeros_in_float32(sampler, alpha):
     start = start_of(jt.PSTMM).replace(root=[1, 0], emission=[[0.5, 0.5], [0, 1]])
-    posterior = jt.fit_nuts(start, TRAIN, prior=alpha, num_samples=4000)
+    posterior = sampler(start, TRAIN, prior=alpha, num_chains=2, num_samples=4000)
     assert all(np.isfinite(table).all() for table in posterior.draws.tables)
     assert not posterior.draws.root[:, 1].any()
     assert_exact_predictive(posterior, start, alpha)
@@ -73,7 +69,7 @@ def test_sparse_priors_whose_modes_are_neighbours(sampler, alpha):
     # that what is tested is the arithmetic and not the mixing.
     train = jt.parse(["(a b b)", "(b a)", "(a ?)"], "sexpr").map_labels({"?": None})
     start = start_of(jt.PSTMM).replace(emission=np.eye(2))
-    posterior = sampler(start, train, prior=alpha, num_samples=3000)
+    posterior = sampler(start, train, prior=alpha, num_chains=2, num_samples=3000)
     assert all(np.isfinite(table).all() for table in posterior.draws.tables)
     assert_exact_predictive(posterior, start, alpha, train)
 
@@ -82,7 +78,9 @@ def test_sparse_priors_whose_modes_are_neighbours(sampler, alpha):
 def test_weights_and_frozen_tables_are_honoured(fitter):
     start = jt.LabelPairModel([0.3, 0.7], [[0.5, 0.5], [0.5, 0.5]], ["a", "b"])
     trees = jt.parse(["(a a)", "(a b)"], "sexpr")
-    posterior = fitter(start, trees, prior=1, weights=[17, 1], frozen="root", num_samples=300)
+    options = {"num_chains": 2} if fitter in (jt.fit_gibbs, jt.fit_nuts) else {}
+    options |= {"prior": 1, "weights": [17, 1], "frozen": "root", "num_samples": 300}
+    posterior = fitter(start, trees, **options)
     assert (posterior.draws.root == start.root).all()
     assert_allclose(posterior.draws.child[:, 0, 0].mean(), 18 / 20, atol=0.025)
 
@@ -90,12 +88,22 @@ def test_weights_and_frozen_tables_are_honoured(fitter):
 def test_arviz_sees_the_weights(tmp_path):
     def observed(trees, weights=None):
         jt.save(jt.fit_vb(jt.LabelModel, trees, prior=1, weights=weights), tmp_path / "p")
-        return jt.load(tmp_path / "p").to_arviz().log_likelihood["trees"].values[0]
+        return jt.load(tmp_path / "p").to_arviz(num_predictive=0).log_likelihood["trees"].values[0]
 
     trees = jt.parse(["(a a)", "(a b)", "(b)"])
     assert_allclose(observed(trees, [2, 0, 1]), observed(trees[[0, 0, 2]]), rtol=1e-5)
     halves = observed(trees[[0, 0, 1]], [0.5, 0.5, 0])
     assert_allclose(halves.sum(1), observed(trees[[0, 1]], [1, 0])[:, 0], rtol=1e-5)
+
+
+def test_the_tempered_move_visits_a_mode_that_plain_sweeps_miss():
+    """Under this prior, state 0 shows both labels in 0.6% of the posterior, in several modes."""
+    start = start_of(jt.PSTMM).replace(root=[1, 0], emission=[[0.5, 0.5], [0, 1]])
+    options = {"prior": 0.01, "num_chains": 1, "num_warmup": 0, "num_samples": 1500}
+    posterior = jt.fit_gibbs(start, TRAIN, **options)
+    assert_exact_predictive(posterior, start, 0.01)
+    with pytest.raises(jt.JaxtreeError, match=r"misses modes.*raise the prior"):
+        jt.fit_nuts(start, TRAIN, weights=[0.5, 1], **options)
 
 
 def test_gibbs_refuses_what_it_cannot_sample():
@@ -128,11 +136,13 @@ def test_chains_are_aligned_and_arviz_reads_them():
     hidden = jt.fit_gibbs(jt.OTMM, trees, num_states=2, prior=1, **options)
     plain = jt.fit_gibbs(jt.LabelModel, trees, prior=1, **options)
 
-    data = hidden.to_arviz()
+    data = hidden.to_arviz(num_predictive=0)
     summary = az.summary(data, var_names=["emission"])
     assert summary.loc["emission[0, a]", "r_hat"] < 1.1
     assert data.log_likelihood["trees"].shape == (4, 150, 60)
-    assert az.compare({"plain": plain.to_arviz(), "hidden": data}).index[0] == "hidden"
+    assert (
+        az.compare({"plain": plain.to_arviz(num_predictive=0), "hidden": data}).index[0] == "hidden"
+    )
 
     low, high = hidden.log_prob_interval(trees, 0.99)
     assert ((low <= hidden.log_prob(trees)) & (hidden.log_prob(trees) <= high)).all()

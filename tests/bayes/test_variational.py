@@ -2,11 +2,14 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 import jaxtree as jt
+from jaxtree.fitting import response
 from tests.bayes.exact import best_normal_bound, log_evidence, mean_field, rows_of
 from tests.reference import Sticky, random_forest, random_model
 
@@ -54,6 +57,42 @@ def test_svi_stays_finite_under_a_sparse_prior():
     posterior = jt.fit_svi(START, TRAIN, prior=0.01)
     assert -np.inf < posterior.elbo < log_evidence(START, TRAIN, 0.01)
     assert np.isfinite(posterior.log_prob(TRAIN)).all()
+
+
+@pytest.mark.parametrize("fitter", [jt.fit_vb, jt.fit_svi])
+def test_draws_spread_as_the_exact_posterior_does(fitter):
+    """Single nodes tell little of their state, so mean field gives a third of the true spread."""
+    start = START.replace(root=[0.5, 0.5], emission=[[0.65, 0.35], [0.35, 0.65]])
+    trees, options = jt.parse(["(a)", "(b)"]), {"weights": [2100, 1900], "frozen": "emission"}
+    drawn = fitter(start, trees, prior=1, num_samples=600, **options).draws.root[:, 0]
+    grid = np.linspace(0, 1, 1001)
+    exact = softmax(2100 * np.log(0.35 + 0.3 * grid) + 1900 * np.log(0.65 - 0.3 * grid))
+    assert_allclose(drawn.mean(), mean := exact @ grid, atol=0.01)
+    assert_allclose(drawn.std(), np.sqrt(exact @ (grid - mean) ** 2), rtol=0.1)
+
+
+def test_intervals_of_vb_cover_the_truth():
+    covered, shapes = [], random_forest([10] * 300)
+    for seed in range(10, 16):
+        truth = random_model(jt.PSTMM, 3, "abcdef", seed, 0.5)
+        trees = truth.sample_labels(jax.random.key(seed), shapes)
+        posterior = jt.fit_vb(truth, trees, prior=0.5, num_samples=100)
+        low, high = posterior.log_prob_interval(trees, 0.9)
+        covered.append((low <= truth.log_prob(trees)) & (truth.log_prob(trees) <= high))
+    assert 0.8 < np.mean(covered) < 0.97
+
+
+@pytest.mark.parametrize("fitter", [jt.fit_vb, jt.fit_svi])
+def test_a_fit_too_large_to_correct_predicts_but_gives_no_intervals(fitter, monkeypatch, tmp_path):
+    monkeypatch.setattr(response, "MAX_RESPONSES", 3)
+    jt.save(fitter(START, TRAIN, num_samples=5), tmp_path / "p")
+    posterior = jt.load(tmp_path / "p")
+    assert np.isfinite(posterior.log_prob(TRAIN)).all()
+    for query in posterior.log_prob_interval, posterior.posterior_interval:
+        with pytest.raises(jt.JaxtreeError, match="overconfident; use fit_gibbs"):
+            query(TRAIN)
+    with pytest.raises(jt.JaxtreeError, match="LOO"):
+        posterior.to_arviz()
 
 
 def test_svi_on_minibatches_reaches_the_conjugate_posterior():
