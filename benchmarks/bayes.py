@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.diagnostics import effective_sample_size
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import initialize_model
 
 import jaxtree as jt
 from benchmarks import corpora
 from benchmarks.harness import once, print_table, run_parts, side_by_side
+from jaxtree.bayes.alignment import align
 
 KEY = jax.random.key(0)
 
@@ -85,7 +86,7 @@ def fitters():
             start = time.perf_counter()
             result = fitter(jt.PSTMM, train, num_states=10, seed=seed)
             spent.append(time.perf_counter() - start)
-            scores.append(getattr(result, "log_prob", result.model.log_prob)(test).mean())
+            scores.append(result.log_prob(test).mean())
             if getattr(result, "num_chains", 1) > 1:
                 chains = result.log_likelihood.sum(1).reshape(result.num_chains, 1, -1)
                 sizes.append(sum(map(effective_sample_size, chains)) / spent[-1])
@@ -97,6 +98,45 @@ def fitters():
         )
     header = ["fitter", "first call, s", "later, s", "held out", "effective draws a second"]
     print_table("200 N-glycans, 10 states, default settings", header, rows)
+
+
+def chains():
+    glycans, rows = jt.datasets.glycans("N"), []
+    for states in 5, 10:
+        fit = partial(jt.fit_gibbs, jt.PSTMM, glycans[:200], num_states=states)
+        fits = [fit(seed=seed) for seed in range(3)]
+        r_hats = [split_gelman_rubin(each.log_likelihood.sum(1).reshape(4, -1)) for each in fits]
+        scores = [each.log_prob(glycans[2000:]).mean() for each in fits]
+        rows.append([states, *(", ".join(f"{x:.2f}" for x in row) for row in (r_hats, scores))])
+    header = ["states", "R-hat of the log-likelihood", "held out"]
+    print_table("Default Gibbs on 200 N-glycans, three seeds", header, rows)
+
+
+def _coverage(fitter, seed):
+    """Of the true scores of new trees; and of the true entries, under the nearest numbering."""
+    rng, shapes = np.random.default_rng(seed), corpora.random_trees(330, 10)
+    sizes = jt.PSTMM.spec.shapes(3, 6).values()
+    truth = jt.PSTMM(*(rng.dirichlet([0.5] * s[-1], s[:-1]) for s in sizes), list("abcdef"))
+    trees = truth.sample_labels(jax.random.key(seed), shapes)
+    options = {"num_states": 3, "vocabulary": truth.vocabulary, "prior": 0.5, "seed": seed}
+    short = {"num_warmup": 150, "num_samples": 100} if fitter is jt.fit_nuts else {}
+    posterior = fitter(jt.PSTMM, trees[:300], **options, **short)
+    low, high = posterior.log_prob_interval(trees[300:], 0.9)
+    scores = truth.log_prob(trees[300:])
+    tables = {name: np.array(table)[None] for name, table in truth.parameters.items()}
+    align(truth.spec, tables, jax.device_get(posterior.model.parameters))
+    ends = (np.quantile(posterior.draws.parameters[k], [0.05, 0.95], 0) for k in tables)
+    inside = [(a <= t) & (t <= b) for (a, b), t in zip(ends, tables.values(), strict=True)]
+    return np.mean((low <= scores) & (scores <= high)), np.concatenate(inside, axis=None).mean()
+
+
+def coverage():
+    rows = []
+    for fitter, runs in {jt.fit_vb: 20, jt.fit_svi: 6, jt.fit_gibbs: 6, jt.fit_nuts: 3}.items():
+        shares = np.mean([_coverage(fitter, seed) for seed in range(runs)], 0)
+        rows.append([f"`{fitter.__name__}`", runs, *(f"{share:.0%}" for share in shares)])
+    header = ["fitter", "data sets", "scores covered", "table entries covered"]
+    print_table("90% intervals: 300 trees of 10 nodes, 3 states, 6 labels", header, rows)
 
 
 def enumerated_model(parents, elders, labels, num_states, num_labels):
@@ -164,4 +204,4 @@ def enumeration():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jt.ConvergenceWarning)
-    run_parts(__doc__, steps, fitters, enumeration)
+    run_parts(__doc__, steps, fitters, chains, coverage, enumeration)

@@ -27,7 +27,9 @@ train, test = glycans[:200], glycans[200:1200]
 length = 20 if "--quick" in sys.argv else 200
 
 fit = jt.fit_em(Switching, train, num_states=3)
-posterior = jt.fit_nuts(fit.model, train, num_warmup=length, num_samples=length, max_tree_depth=6)
+posterior = jt.fit_nuts(
+    fit.model, train, num_chains=2, num_warmup=length, num_samples=length, max_tree_depth=6
+)
 print(f"held-out log-probability, EM:   {fit.model.log_prob(test).mean():.3f}")
 print(f"held-out log-probability, NUTS: {posterior.log_prob(test).mean():.3f}")
 print("chance of following the elder, by the parent's state:", posterior.draws.coin.mean(0)[:, 1])

@@ -28,8 +28,8 @@ FITTERS = {
     jt.fit_map: {"restarts": 2, "max_iter": 15},
     jt.fit_vb: {"restarts": 2, "max_iter": 15, "tol": 0},
     jt.fit_svi: {"num_steps": 20, "num_samples": 3},
-    jt.fit_gibbs: {"num_warmup": 5, "num_samples": 4, "thinning": 2},
-    jt.fit_nuts: {"num_warmup": 6, "num_samples": 5},
+    jt.fit_gibbs: {"num_chains": 2, "num_warmup": 5, "num_samples": 4, "thinning": 2},
+    jt.fit_nuts: {"num_chains": 2, "num_warmup": 6, "num_samples": 5},
 }
 
 
@@ -133,6 +133,19 @@ def test_a_half_finished_checkpoint_of_a_release_goes_on(name, tmp_path, steps):
         with np.load(RELEASED / f"v1-half-{name}.npz") as old:
             stored = next(old[key] for key in old if old[key].shape == fit.history.shape)
         assert np.array_equal(fit.history[:6], stored[:6])
+
+
+def test_a_checkpoint_with_the_released_default_of_two_chains_opens(tmp_path, steps):
+    options, trees = (
+        dict(RESULTS["checkpoints"]["fit_gibbs"]["options"]),
+        jt.parse(RESULTS["trees"]),
+    )
+    assert options.pop("num_chains") == 2
+    state = shutil.copy(RELEASED / "v1-half-fit_gibbs.npz", tmp_path)
+    with pytest.raises(jt.JaxtreeError, match="other trees, options or precision"):
+        jt.fit_gibbs(jt.PSTMM, trees, checkpoint=state, num_chains=4, **options)
+    assert jt.fit_gibbs(jt.PSTMM, trees, checkpoint=state, **options).num_chains == 2
+    assert steps == [("chain 2", 6), ("chain 2", 7)]
 
 
 @pytest.mark.parametrize(

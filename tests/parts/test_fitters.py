@@ -189,7 +189,7 @@ def test_every_fitter_takes_every_part(name, fitter, options, tmp_path):
     fit = jt.load(tmp_path / "fit", spec)
     assert log_prob(fit.model, trees).sum() > log_prob(start, trees).sum()
     if hasattr(fit, "draws"):
-        assert set(fit.to_arviz().posterior.data_vars) == set(spec.axes)
+        assert set(fit.to_arviz(num_predictive=2).posterior.data_vars) == set(spec.axes)
 
 
 @pytest.mark.parametrize("fitter", [jt.fit_em, jt.fit_gibbs, *map(slow, [jt.fit_map, jt.fit_svi])])
