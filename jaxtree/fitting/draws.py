@@ -47,7 +47,7 @@ def variational_posterior(
 ) -> Posterior:
     """From draws of log tables and coordinates, which are used up."""
     stack = jax.device_put(_stack(problem, draws))
-    fields = _training(problem) | {"is_too_narrow": not is_corrected}
+    fields: dict[str, Any] = _training(problem) | {"is_too_narrow": not is_corrected}
     return Posterior(mean, stack, history=history, elbo=elbo, **fields)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -94,7 +93,9 @@ def fit_gibbs(
         given = log, draw.data.rows, mass, problem.device_priors
         return point, move(given, key, {name: start[name] for name in stepped}, None)
 
-    draws = run_chains(problem, plan, loop, begin, sweep, itemgetter(0), draw.uses_all_cores)
+    draws = run_chains(
+        problem, plan, loop, begin, sweep, lambda state: state[0], draw.uses_all_cores
+    )
     return sampled_posterior(problem, draws, plan.num_chains)
 
 

@@ -1,6 +1,5 @@
 """The loop of every fitter: it shows a bar, and keeps a checkpoint to resume from."""
 
-import copy
 import threading
 import time
 from collections.abc import Callable
@@ -100,16 +99,6 @@ class Progress:
         if stage not in self._stages or self._stages[stage][0] < done:
             self._keep(stage, done, state)
         return state
-
-    def beside(self, stage: str, state: Any) -> "Progress":
-        """For a stage that runs in a thread of its own: the same checkpoint, and no bar."""
-        done, leaves = self._stages.get(stage, (0, []))
-        if done:  # a chain that 0.2.0 began lacks the last leaf, the energies of NUTS
-            self._stages[stage] = done, leaves + jax.tree.leaves(state)[len(leaves) :]
-        self.bar.update(done)
-        other = copy.copy(self)
-        other.bar = progress_bar(self.name, False)
-        return other
 
     def _restored(self, like: Any, saved: list[np.ndarray]) -> Any:
         leaves, structure = jax.tree.flatten(like)

@@ -82,7 +82,7 @@ class Response:
         by_table = self._by_table(shifts)
         for name, mass in self._masses.items():
             draws[name] = room_for_draws((count, *mass.shape), float_type())
-            used, mass = self._used.get(name, []), mass.copy()
+            used, mass = self._used.get(name, np.zeros(0, int)), mass.copy()
             moved = mass.flat[used] + by_table.get(name, np.zeros((count, 0)))
             for place, own in enumerate(np.maximum(moved, problem.concentration[name].flat[used])):
                 mass.flat[used] = own

@@ -101,7 +101,7 @@ def _values(model: Model, trees: Forest) -> Arrays:
         name = part.column + "_column" * (part.column in {*model.spec.axes, "labels", "trees"})
         column = pack_column(trees.node_columns[part.column], trees.num_nodes)
         if names := getattr(part, "categories", None) or getattr(part, "states", None):
-            codes = category_codes(column, tuple(names))
+            codes = np.asarray(category_codes(column, tuple(names)))
             is_single = (codes[:, 0] >= 0) & (codes[:, 1:] == MISSING).all(1)
             column = np.where(is_single, codes[:, 0], np.nan)
         found[name] = numbers_in(column)[:, 0] if isinstance(column, Text) else column

@@ -82,14 +82,15 @@ def read_fitted(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
     for key, length in ("energy", count), ("chain_weights", header["num_chains"]):
         if key in arrays and arrays[key].shape != (length,):
             raise ValueError(f"the {key} do not fit the draws")
+    fields: dict[str, Any] = {key: arrays.get(key) for key in _POSTERIOR_ARRAYS}
+    fields |= {key: header[key] for key in _POSTERIOR_FACTS}
     return Posterior(
         model,
         model.spec.wrap(jax.device_put(draws), model.vocabulary),
         fitted_to=arrays.get("log_likelihood"),
-        **{key: arrays.get(key) for key in _POSTERIOR_ARRAYS},
         trees=_trees(arrays, model),
         prior={name: arrays[key] for name, key in prior_keys.items() if key in arrays} or None,
-        **{key: header[key] for key in _POSTERIOR_FACTS},
+        **fields,
     )
 
 
