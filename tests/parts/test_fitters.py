@@ -110,7 +110,8 @@ def test_conjugate_parts_have_the_posterior_of_quadrature(fitter):
     rng = np.random.default_rng(0)
     x, n = rng.normal(50, 4, 40), rng.poisson(2, 40)
     parts = {"x": emissions.Normal(), "n": emissions.Poisson()}
-    options = BAYESIAN[fitter] | {"num_samples": 1000}
+    # Laplace's method puts the variance 0.21 deviations low, which leaves little room for noise.
+    options = BAYESIAN[fitter] | {"num_samples": 10_000 if fitter is jt.fit_vb else 1000}
     draws = fitter(
         jt.PTMM.using(observations=parts), alone(x=x, n=n), num_states=1, **options
     ).draws
