@@ -1,8 +1,6 @@
 """Running a sampler's chains, on all the cores."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +12,7 @@ from jaxtree.fitting.draws import check_draws
 from jaxtree.fitting.em import chain_start
 from jaxtree.fitting.problem import Point, Problem
 from jaxtree.fitting.progress import Progress, State
-from jaxtree.packing.machine import machine
+from jaxtree.fitting.together import together
 from jaxtree.parts.dirichlet import room_for_draws
 
 
@@ -69,45 +67,31 @@ def run_chains(
     A chain starts at `begin(chain, point)`, and moves by `step(chain, index, state)`. Chains run
     `in_turn` if one step already uses all the cores.
     """
-    stop, x64 = threading.Event(), jax.enable_x64.value
 
     def room_for(draw: Any) -> np.ndarray:
         shape = plan.num_chains, plan.num_samples, *draw.shape
         return room_for_draws(shape, jax.dtypes.canonicalize_dtype(draw.dtype))
 
     def run(chain: int) -> None:
-        def advance(index: int, carry: tuple[State, Any]) -> tuple[State, Any] | None:
-            if stop.is_set():
-                return None
+        def advance(index: int, carry: tuple[State, Any]) -> tuple[State, Any]:
             state, rooms = jax.block_until_ready(step(chain, index, carry[0])), carry[1]
             if index >= plan.num_warmup:
                 place = (index - plan.num_warmup) // plan.thinning
                 jax.tree.map(lambda rows, row: rows.__setitem__(place, row), rooms, keep(state))
-            progress.bar.update()
             return state, rooms
 
         stage, room = f"chain {chain + 1}", jax.tree.map(lambda rows: rows[chain], draws)
-        try:
-            with jax.enable_x64(x64):
-                own = progress.beside(stage, first := (states[chain], room))
-                filled = own.iterate(stage, first, advance, plan.length)[1]
-        except BaseException:
-            stop.set()
-            raise
+        progress.complete(stage, (states[chain], room))  # with the energies of NUTS
+        filled = progress.iterate(stage, (states[chain], room), advance, plan.length)[1]
         jax.tree.map(np.copyto, room, filled)  # a resumed chain has filled arrays of its own
 
     with progress:
         check_draws(problem, plan.num_chains * plan.num_samples)
-        states = [
-            begin(chain, chain_start(problem, 0 if problem.template.has_start else chain, progress))
-            for chain in range(plan.num_chains)
-        ]
+        chains = range(plan.num_chains)
+        each: Callable = map if in_turn else together
+        searches = [0] if problem.template.has_start else chains
+        starts = list(each(lambda index: chain_start(problem, index, progress), searches))
+        states = [begin(chain, starts[chain % len(starts)]) for chain in chains]
         draws = jax.tree.map(room_for, keep(states[0]))
-        progress.bar.set_description(f"{progress.name}, {plan.num_chains} chains", refresh=False)
-        progress.bar.reset(plan.num_chains * plan.length)
-        with ThreadPoolExecutor(1 if in_turn else machine().threads, "jaxtree-chain") as pool:
-            try:
-                list(pool.map(run, range(plan.num_chains)))
-            finally:
-                stop.set()  # so that Ctrl-C waits for one step, and not for whole chains
+        list(each(run, chains))
     return jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), draws)

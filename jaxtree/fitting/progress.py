@@ -100,6 +100,12 @@ class Progress:
             self._keep(stage, done, state)
         return state
 
+    def complete(self, stage: str, state: Any) -> None:
+        """Add the last leaves of `state` to a stage that 0.2.0 saved without them."""
+        if stage in self._stages:
+            done, leaves = self._stages[stage]
+            self._stages[stage] = done, leaves + jax.tree.leaves(state)[len(leaves) :]
+
     def _restored(self, like: Any, saved: list[np.ndarray]) -> Any:
         leaves, structure = jax.tree.flatten(like)
         if len(leaves) != len(saved):
