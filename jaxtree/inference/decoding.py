@@ -33,7 +33,7 @@ def decode(
     """
     semiring = MaxPlus if uniforms is None else Logs
     arguments = potentials, unshared, parents, uniforms, codes
-    return run(_decode_blocks, semiring, *arguments, allow_scaled=uniforms is not None)
+    return run(_decode_blocks, semiring, *arguments, allow_scaled=uniforms is not None, codes=codes)
 
 
 def _decode_blocks(

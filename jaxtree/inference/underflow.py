@@ -30,11 +30,11 @@ PerTree = Float[Array, " trees"]
 
 
 def score_blocks(
-    semiring: Semiring, potentials: Potentials, schedule: Schedule, share: Share
+    semiring: Semiring, potentials: Potentials, schedule: Schedule, share: Share, codes: Any = None
 ) -> PerTree:
     """The task that scores trees."""
 
-    sweep = Sweep(semiring, potentials, schedule)
+    sweep = Sweep(semiring, potentials, schedule, codes)
 
     def visit(block: Block, tape: Tape, scores: Array) -> Array:
         return sweep.over_roots(block, tape, sweep.enter_scores, scores)
@@ -44,20 +44,26 @@ def score_blocks(
 
 
 def run(
-    task: Callable[..., Result], safe: Semiring, *operands: Any, allow_scaled: bool = True
+    task: Callable[..., Result],
+    safe: Semiring,
+    *operands: Any,
+    allow_scaled: bool = True,
+    codes: Any = None,
 ) -> Result:
     """`over_blocks`, in the scaled semiring if that is exact and else in the `safe` one.
 
-    With `allow_scaled`, the first array of the task's result must be the trees' scores.
+    With `allow_scaled`, the first array of the task's result must be the trees' scores. If the task
+    gives its `Sweep` `codes`, the check needs them too.
     """
     choose = _in_trace if is_traced(operands) else _choose
-    return choose(task, safe, allow_scaled, *operands)
+    return choose(task, safe, allow_scaled, codes, *operands)
 
 
 def _choose(
     task: Callable,
     safe: Semiring,
     allow_scaled: bool,
+    codes: Any,
     potentials: Potentials,
     schedule: Schedule,
     *arguments: Any,
@@ -75,7 +81,7 @@ def _choose(
 
     def floor_is_harmless() -> Any:
         raised = potentials._replace(matrix=library.maximum(matrix, floor - math.log(tolerance)))
-        higher = library.asarray(over_blocks(score_blocks, Scaled, raised, schedule))
+        higher = library.asarray(over_blocks(score_blocks, Scaled, raised, schedule, codes))
         scores = library.asarray(jax.tree.leaves(result)[0])
         return (higher * (1 + tolerance * library.sign(higher)) <= scores + math.log(2)).all()
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from numpyro.diagnostics import effective_sample_size
 
 import jaxtree as jt
+from jaxtree.inference import underflow
 from tests.bayes.exact import log_evidence
 from tests.reference import CLASSES, random_forest, random_model
 
@@ -104,6 +105,18 @@ def test_the_tempered_move_visits_a_mode_that_plain_sweeps_miss():
     assert_exact_predictive(posterior, start, 0.01)
     with pytest.raises(jt.JaxtreeError, match=r"misses modes.*raise the prior"):
         jt.fit_nuts(start, TRAIN, weights=[0.5, 1], **options)
+
+
+def test_the_underflow_guard_scores_the_trees_whose_states_are_drawn(monkeypatch):
+    def recorded(*task, run=underflow.over_blocks):
+        scores.append(jax.tree.leaves(result := run(*task))[0][: len(TRAIN)])
+        return result
+
+    model, scores = start_of(jt.PSTMM).replace(first_child=[[1, 1e-20], [0.5, 0.5]]), []
+    expected = model.log_prob(TRAIN)
+    monkeypatch.setattr(underflow, "over_blocks", recorded)
+    model.sample_states(jax.random.key(0), TRAIN)
+    assert_allclose(scores, [expected] * 2, rtol=1e-4)
 
 
 def test_gibbs_refuses_what_it_cannot_sample():
