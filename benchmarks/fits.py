@@ -1,4 +1,4 @@
-"""Whole fits against the paper's EM in C, from the same starts, packing and compiling included."""
+"""Whole fits: the search against random starts, and both against the paper's EM in C."""
 
 import warnings
 
@@ -17,6 +17,55 @@ LARGE = {"N-glycans": corpora.n_glycans, "Python": corpora.python_code}
 def _in_c(start, trees):
     tables = [np.asarray(table, float) for table in start.tables]
     return InC(trees, start.vocabulary).em(tables)[1]
+
+
+def _split(trees, size):
+    """Training trees, and up to 2,000 others."""
+    order = np.random.default_rng(0).permutation(len(trees))
+    return trees[order[:size]], trees[order[size : size + 2000]]
+
+
+def _searched_sets():
+    glycans, xml = corpora.n_glycans(), corpora.inex()
+    return {
+        "200 N-glycans": _split(glycans, 200),
+        "2,000 N-glycans": _split(glycans, 2000),
+        "500 sentences": _split(corpora.treebank(), 500),
+        "1,500 small XML trees": _split(xml[xml.columns["class"].astype(int) > 5], 1500),
+        "1,500 XML trees": _split(xml, 1500),
+    }
+
+
+def over_seeds():
+    def fits(train, test, seeds, search):
+        options = {"num_states": STATES, "search": search}
+        runs = [timed(jt.fit_em, jt.PSTMM, train, seed=seed, **options) for seed in range(seeds)]
+        scores = np.array([fit.model.log_prob(test).mean() for fit, _ in runs])
+        spread = f"{scores.mean():.2f} ± {scores.std(ddof=1):.2f}"
+        return spread, scores.max(), np.median([seconds for _, seconds in runs])
+
+    rows = []
+    for name, data in _searched_sets().items():
+        (plain, best, one), (searched, _, whole) = fits(*data, 12, False), fits(*data, 5, True)
+        rows.append([name, plain, f"{best:.2f}", searched, f"{whole / one:.1f}"])
+    header = ["trees", "12 random starts", "the best of those", "5 searches", "time / one climb"]
+    print_table("Held-out log-probability a tree", header, rows)
+
+
+def against_restarts(patience=6):
+    """C starts again until it reaches the default fit's likelihood, or is far behind in time."""
+    trees = _split(corpora.n_glycans(), 2000)[0]
+    jax.clear_caches()
+    fit, ours = timed(jt.fit_em, jt.PSTMM, trees, num_states=STATES)
+    goal, ends, theirs = float(fit.model.log_prob(trees).sum()), [-np.inf], 0.0
+    while max(ends) < goal and theirs < patience * ours:
+        start = corpora.random_model(jt.PSTMM, STATES, trees.labels_present(), len(ends))
+        _in_c(start, trees[:1])
+        history, seconds = timed(_in_c, start, trees)
+        ends, theirs = [*ends, history[-1]], theirs + seconds
+    header = ["jaxtree, s", "its log-likelihood", "C's starts", "C, s", "C's best"]
+    row = [f"{ours:.1f}", f"{goal:.0f}", len(ends) - 1, f"{theirs:.1f}", f"{max(ends):.0f}"]
+    print_table("The default fit to 2,000 N-glycans, compiling included", header, [row])
 
 
 def to_convergence():
@@ -68,4 +117,4 @@ def small_fits():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jt.ConvergenceWarning)
-    run_parts(__doc__, to_convergence, small_fits)
+    run_parts(__doc__, over_seeds, against_restarts, to_convergence, small_fits)

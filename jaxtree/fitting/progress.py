@@ -117,15 +117,15 @@ class Progress:
             self._due = np.inf
             return
         with self._writing:
-            self._write(stage, done, state)
+            self._write(self._path, stage, done, state)
 
-    def _write(self, stage: str, done: int, state: Any) -> None:
+    def _write(self, path: Location, stage: str, done: int, state: Any) -> None:
         start, stages = time.monotonic(), self._stages
         stages[stage] = done, list(map(_storable, jax.tree.leaves(state)))
         sizes = {name: (count, len(leaves)) for name, (count, leaves) in stages.items()}
         arrays = {f"{k}.{i}": a for k, (_, leaves) in stages.items() for i, a in enumerate(leaves)}
         header = {"fingerprint": self._fingerprint, "stages": sizes, "search": self._search}
-        write_archive(self._path, "checkpoint", header, arrays)
+        write_archive(path, "checkpoint", header, arrays)
         self._due = start + max(_WORK_PER_WRITE * (time.monotonic() - start), _LEAST_PAUSE)
 
 

@@ -131,9 +131,18 @@ def _fit_each(spec: Spec, trees: Forest, tried: list[int], options: dict[str, An
     starts: dict[int, Model] = {}
     is_plain = is_flat(options.get("prior")) and not options.get("accelerate", True)
     if options.get("search", True) and not is_plain and options.get("restarts", 1) == 1:
-        given: Any = map(options.get, ["vocabulary", "prior", "weights", "frozen", "seed"])
-        extra = Extra(*map(options.get, Extra._fields))
-        problem = Problem.of(spec, trees, max(tried), *given, extra, for_mode=True)  # type: ignore[call-arg]
+        labels, prior, weights, frozen = map(
+            options.get, ["vocabulary", "prior", "weights", "frozen"]
+        )
+        given = (
+            labels,
+            prior,
+            weights,
+            frozen,
+            options["seed"],
+            Extra(*map(options.get, Extra._fields)),
+        )
+        problem = Problem.of(spec, trees, max(tried), *given, for_mode=True)
         starts = merged_models(problem, tried, problem.progress("select_states", False, None))
     return [fit_em(starts.get(n, spec), trees, num_states=n, **options) for n in tried]
 

@@ -8,6 +8,7 @@ number in use changes with no compiling.
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ class States:
         self._first = "root" if spec.has_states() else "weights"
 
     def with_room(self, room: int) -> "States | None":
-        """The same with room for so many states, unless the states have meanings or limits forbid."""
+        """The same with room for so many states, unless their meanings or the limits forbid."""
         template, spec = self.problem.template, self.problem.spec
         if (
             template.has_start
@@ -204,6 +205,6 @@ def _cross_scores(family: Family, log: Log, rows: Rows, mass: Array) -> Array:
     states, total = mass.shape[-1], jnp.zeros(())
     for part, values in zip(family.spec.parts, rows.values, strict=True):
         if not all(axes.is_table for axes in part.axes().values()):
-            term = part.log_potential(own(part, log), values, states)
+            term: Any = part.log_potential(own(part, log), values, states)
             total += mass.T @ jnp.maximum(term, -1e20)
     return total

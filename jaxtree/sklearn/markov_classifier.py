@@ -13,8 +13,8 @@ from jaxtree.emissions import Categorical
 from jaxtree.errors import JaxtreeError
 from jaxtree.fitting.em import fit_em
 from jaxtree.fitting.template import bound_to
-from jaxtree.kernels.marks import edge_column
 from jaxtree.fitting.together import together
+from jaxtree.kernels.marks import edge_column
 from jaxtree.models.markov import PSTMM
 from jaxtree.models.model import Model
 from jaxtree.models.spec import Spec, spec_of
