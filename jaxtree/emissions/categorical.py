@@ -138,12 +138,10 @@ class KnownState(Observation):
     ) -> Float[Array, "rows states"]:
         return namespace(values).where(values, 0, -np.inf).astype(float_type())
 
-    def first_guess(
-        self, rng: np.random.Generator, summary: Summary, values: Array, shape: tuple[int, ...]
-    ) -> Float[np.ndarray, "*component rows states"]:
+    def summarise(self, values: Array, weights: np.ndarray) -> Summary:
+        """The weight of the nodes that are certain to be in each state."""
         allowed = np.asarray(values)
-        share = allowed / allowed.sum(1, keepdims=True) * ~allowed.all(1, keepdims=True)
-        return np.broadcast_to(share, (*shape[:-1], *share.shape))
+        return (weights * (allowed.sum(1) == 1)) @ allowed
 
     def sample(
         self, key: PRNGKeyArray, log: Log, states: Int[Array, " nodes"], num_states: int

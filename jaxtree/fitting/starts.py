@@ -1,6 +1,6 @@
 """Where a fit starts: at the user's model, or at random, guided by what the nodes show."""
 
-from typing import Any
+import math
 
 import numpy as np
 
@@ -38,25 +38,33 @@ def _placed(problem: Problem, values: Arrays) -> Point:
 
 
 def _guided(problem: Problem, point: Point, seed: int) -> Point:
-    """After an M-step on the parts' guesses at the states. Known states overrule other guesses."""
+    """The point after an M-step on the parts' guesses at the states.
+
+    A state that some nodes are known to be in learns from those alone. The others start from
+    clusters of the measurements.
+    """
     parts, log = problem.spec.parts, problem.log_at(point)
-    shape = part_shapes(parts[0], problem.template)["states"]
-    guides: set[bool] = set()
+    shape, summaries = part_shapes(parts[0], problem.template)["states"], problem.summaries.parts
+    is_shown = np.zeros(shape[-1], bool)
+    for part, summary in zip(parts, summaries, strict=True):
+        if part.gives_states:
+            is_shown |= summary > 0
 
     def mass(data: Data, weights: Weights) -> Mass:
         rng = np.random.default_rng(seed)  # the same for every batch
-        guesses: dict[bool, Any] = {}
-        for part, summary, values in zip(
-            parts, problem.summaries.parts, data.rows.values, strict=True
-        ):
-            if (guess := part.first_guess(rng, summary, values, shape)) is not None:
-                guesses[part.tells_states_apart] = guesses.get(part.tells_states_apart, 1) * guess
-        guides.update(guesses)
         by_row = row_weights(data, weights)[:, None]
-        even = np.ones((*shape[:-1], len(by_row), shape[-1]))
-        guess = (
-            guesses[True] if True in guesses else normalised(even * guesses.get(False, 1) + 1e-30)
-        )
+        allowed, guesses = np.ones((len(by_row), shape[-1]), bool), []
+        for part, summary, values in zip(parts, summaries, data.rows.values, strict=True):
+            if part.gives_states:
+                allowed &= np.asarray(values)
+            elif (guess := part.first_guess(rng, summary, values, shape)) is not None:
+                guesses.append(guess)
+        choices = allowed.sum(1, keepdims=True)
+        known = allowed * (choices < shape[-1]) / np.maximum(choices, 1)
+        clusters = normalised(math.prod(guesses) + np.full((*shape[:-1], *allowed.shape), 1e-30))
+        # With no measurement to cluster, even shares would only make the states alike.
+        others = clusters * allowed if guesses or not is_shown.any() else known
+        guess = np.where(is_shown, known, others) + np.zeros_like(clusters)
         return Mass({}, (guess * by_row).astype(float_type()), None)
 
     like = problem.statistics_like()
@@ -64,7 +72,7 @@ def _guided(problem: Problem, point: Point, seed: int) -> Point:
     found = problem.source.sum(lambda d, w: problem.statistics(log, d, mass(d, w)), like, log)
     stepped = tuple(p for p in problem.stepped if not (p.on_edges or p.tells_states_apart))
     point = point | step_continuous(problem, point, log, Expectation(0, found, mass), stepped)
-    if True not in guides:
+    if not is_shown.any():
         return point
     # The known nodes say what each state shows. Strong noise elsewhere would overrule them.
     for name, on in problem.support.items():

@@ -49,7 +49,8 @@ class Part(ABC):
     tells_states_apart: ClassVar[bool] = False
     """Whether renumbering the states of the parameters would change the likelihood."""
     gives_states: ClassVar[bool] = False
-    """Whether the part's values are `[rows, states]`, true for each state that a row may be in."""
+    """Whether the part's values are `[rows, states]`, true for each state that a row may be in.
+    Its summary is then the weight of the rows that are certain to be in each."""
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
