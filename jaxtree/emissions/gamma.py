@@ -46,7 +46,7 @@ class Gamma(Emission):
 
     def log_density(self, x: Array, mean: Array, concentration: Array) -> Array:  # type: ignore[override]
         shape, ratio = concentration[None], x / mean[None]
-        return shape * (jnp.log(ratio) - (ratio - 1)) + _log_peak(shape) - jnp.log(x)
+        return shape * (jnp.log(ratio) - (ratio - 1)) + log_peak(shape) - jnp.log(x)
 
     def log_survival(self, x: Array, mean: Array, concentration: Array) -> Array:  # type: ignore[override]
         shape, scaled = jnp.broadcast_arrays(concentration[None], x * (concentration / mean)[None])
@@ -63,7 +63,7 @@ class Gamma(Emission):
         return jnp.where(is_far, tail, jnp.log(gammaincc(shape, jnp.where(is_far, shape, scaled))))
 
 
-def _log_peak(shape: Array) -> Array:
+def log_peak(shape: Array) -> Array:
     """`a log a - a - log Γ(a)`; for large a by Stirling's series, since the terms then cancel."""
     large = jnp.maximum(shape, 30)
     series = jnp.log(large / (2 * np.pi)) / 2 - 1 / (12 * large) + 1 / (360 * large**3)

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import gammainc, gammaln
+from jax.scipy.special import gammainc
 from jaxtyping import Array, Float
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from jaxtree.emissions.family import Emission, Measurements
+from jaxtree.emissions.gamma import log_peak
 from jaxtree.parts.arrays import sum_rows
 from jaxtree.parts.part import Arrays, Summary
 from jaxtree.parts.tables import Log
@@ -45,7 +46,11 @@ class Poisson(Emission):
         return {"rate": distributions.Gamma(_SHAPE, _SHAPE / np.where(mean > 0, mean, 1))}
 
     def log_density(self, x: Array, rate: Array) -> Array:  # type: ignore[override]
-        terms = x * jnp.log(rate[None]) - rate[None] - gammaln(x + 1)
+        # Written about the peak, since for large counts x log(rate), rate and log(x!) cancel.
+        count = jnp.maximum(x, 1)
+        ratio = rate[None] / count
+        terms = count * (jnp.log(ratio) - (ratio - 1)) + (log_peak(count) - jnp.log(count))
+        terms = jnp.where(x > 0, terms, -rate[None])
         return terms if self.size is None else terms.sum(2)
 
     def log_survival(self, x: Array, rate: Array) -> Array:  # type: ignore[override]
