@@ -74,7 +74,11 @@ def sample_model(
     fixed = by_name(flattened(frozen) if isinstance(frozen, Mapping) else frozen, names, "frozen")
     masks = by_name(support.parameters if isinstance(support, Model) else support, names, "support")
     if isinstance(support, Model):
-        masks = {k: as_table(spec.axes[k], np.asarray(v)) for k, v in masks.items()}
+        masks = {k: as_table(spec.axes[k], np.asarray(v)) for k, v in masks.items() if k in shapes}
+    for key, mask in masks.items():
+        if key in shapes and spec.axes[key].is_probability and np.ndim(mask) <= len(shapes[key]):
+            # A chance is held as [no, yes], and its mask speaks only of the yes.
+            masks[key] = np.stack(np.broadcast_arrays(True, np.asarray(mask) > 0), -1)
     if prior is None or isinstance(prior, Mapping) or hasattr(prior, "_asdict"):
         prior = {k: 1.0 for k in shapes if spec.axes[k].is_table} | by_name(prior, names, "prior")
     summaries = None

@@ -171,6 +171,7 @@ class Emission(Observation):
             if values.is_censored is not None:
                 term = jnp.where(values.is_censored[:, None], self.log_survival(x, **log), term)
             is_known = _each_row(values.is_known[:, place])[:, None]
+            # An empty first place is a missing value; a later one only pads a smaller set.
             return jnp.where(is_known, term, -jnp.inf if place else 0)
 
         terms = [member(place) for place in range(values.x.shape[1])]
@@ -232,10 +233,10 @@ class Emission(Observation):
         return mean, np.where(std > 1e-7 * abs(mean), std, np.where(mean == 0, 1, abs(mean)))
 
     def _numbers(self, name: str, nodes: Nodes, vector: tuple[int, ...]) -> Any:
-        column = nodes.columns[name]
-        if isinstance(column, Text) and is_traced(column):
-            raise JaxtreeError(f"under jit the column {name!r} must hold numbers, not text or sets")
-        x = numbers_in(column) if isinstance(column, Text) else column[:, None]
+        x = numbers_in(name, nodes.columns[name])
+        if x.shape[2:] != vector and not is_traced(x) and np.isnan(x).all():
+            # A column with no value at all cannot show the length of its vectors.
+            return np.full((len(x), 1, *vector), np.nan)
         if x.shape[2:] != vector:
             raise JaxtreeError(
                 f"the column {name!r} has the shape {x.shape[2:]} at each node, "

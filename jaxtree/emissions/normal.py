@@ -97,8 +97,10 @@ class Normal(Emission):
         return jnp.where(is_known, terms, 0).sum(2)
 
     def is_conjugate(self, summary: Summary) -> bool:
-        has_only_gaps = self.size is not None and not self.is_full
-        return has_only_gaps or not summary[0]
+        # A vector is never censored, and under a diagonal covariance a missing entry drops out.
+        is_diagonal_vector = self.size is not None and not self.is_full
+        has_partial_values = summary[0] > 0
+        return is_diagonal_vector or not has_partial_values
 
     def statistics(self, log: Log, values: Measurements, mass: Float[Array, "rows states"]) -> Log:
         # Sums are about the present location, so that no variance is a difference of large numbers.

@@ -26,20 +26,21 @@ _FEWEST_KNOWN = 100  # fewer could not tell the two fits apart
 def anchored(problem: Problem) -> Problem:
     """The problem; or one that keeps closer to the known nodes, if that restores more of them."""
     source, template = problem.source, problem.template
-    teachers = [part for part in problem.spec.parts if part.gives_states]
+    state_parts = [part for part in problem.spec.parts if part.gives_states]
     fitted = {*problem.support, *problem.priors}
-    if template.has_start or not isinstance(source, InMemory) or len(teachers) != 1:
+    if template.has_start or not isinstance(source, InMemory) or len(state_parts) != 1:
         return problem
     states = _known_states(problem)
     known = states[states >= 0]
     is_partial = _FEWEST_KNOWN <= len(known) < len(states) / 2
     is_covered = len(np.unique(known)) >= 0.75 * template.num_states
-    if not (is_partial and is_covered and set() < _emissions(problem) < fitted):
+    emissions = _emissions(problem)
+    if not (is_partial and is_covered and emissions and fitted - emissions):
         return problem
 
     is_hidden, rng = np.zeros(len(states), bool), np.random.default_rng([problem.seed, 0, 0, 3])
     is_hidden[rng.choice(np.flatnonzero(states >= 0), len(known) // 4, replace=False)] = True
-    (column,), columns = teachers[0].columns, source.trees.node_columns
+    (column,), columns = state_parts[0].columns, source.trees.node_columns
     rest = {column: np.where(is_hidden, np.array(None), columns[column])}
     trees = replace(source.trees, node_columns={**columns, **rest})
     trial = problem.varied(template, InMemory(template, trees, source.weights, problem.extra))

@@ -156,7 +156,8 @@ def _climb(density: ExpectedDensity, blocks: Int[np.ndarray, "blocks size"], siz
     # The next E-step moves the target, so it is enough to make most of the gain.
     enough = 0.1 * abs(whiten(gradient)).max()
     options = {"maxiter": _GRADIENT_STEPS, "maxls": 4, "ftol": 0, "gtol": enough}
-    bounds = [(-1e12, 1e12)] * len(start)  # with bounds, the first step is the gradient itself
+    # Without bounds, SciPy scales its first step to length 1, which would undo the whitening.
+    bounds = [(-1e12, 1e12)] * len(start)
     minimize(
         loss, np.zeros_like(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )

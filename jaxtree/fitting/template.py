@@ -103,12 +103,8 @@ def make_template(
     given: dict[str, Any] = {}
     if has_start := isinstance(model, Fitted):
         start = _checked_start(model_of(model), num_states, vocabulary)
-        spec, labels, states, given = (
-            start.spec,
-            start.vocabulary,
-            start.num_states,
-            start.exact_parameters(),
-        )
+        spec, labels, states = start.spec, start.vocabulary, start.num_states
+        given = start.exact_parameters()
     else:
         spec, labels = bound_to(spec_of(model), trees, vocabulary, allow_unseen)
         spec.shapes(num_states, len(labels))

@@ -94,7 +94,7 @@ class Block:
     ) -> Carry:
         """Apply `change` if the step goes on with the sibling groups of the one before."""
         # Unlike a branch, a loop of one turn or none changes its buffers in place.
-        return lax.fori_loop(step, step + ~self.is_first(step - 1), change, carry)
+        return lax.fori_loop(step, step + jnp.where(self.is_first(step - 1), 0, 1), change, carry)
 
     def checkpoint_place(self, step: Index) -> Index:
         """A stretch that starts amid groups has `STRETCH` steps of at least as many lanes as it

@@ -27,9 +27,11 @@ class Rows(NamedTuple):
     values: tuple[Values, ...]
     """For each part."""
     codes: Int[Array, " nodes"] | None
-    """The row of each node, less one; or None if each node is its own row."""
+    """The row of each node, less one, so that label codes can serve: -1 is row 0, which shows
+    nothing. None if each node is its own row."""
     base: Float[Array, " rows"] | None
-    """0; or NaN for a bad value that could not be refused, since it was being traced."""
+    """What each row's evidence starts from: 0, or NaN for a bad value that could not be refused,
+    since it was being traced."""
 
 
 class Extra(NamedTuple):

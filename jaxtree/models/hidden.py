@@ -29,6 +29,7 @@ class HiddenStates(Family):
 
     def check_conjugate(self, log: Log) -> None:
         def bend(point: Log) -> Array:
+            """The steps' second difference along a line, which is 0 if they are linear."""
             steps = [self._steps(jax.tree.map(lambda t, k=k: k * t, point)) for k in (0, 1, 2)]
             bends = jax.tree.map(lambda a, b, c: jnp.nan_to_num(abs(a - 2 * b + c)).max(), *steps)
             return jnp.maximum(*bends)

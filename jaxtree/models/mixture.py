@@ -1,8 +1,8 @@
 """Mixtures, in which one component gives all that is seen of a tree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,11 @@ from jaxtyping import Array, Float
 from jaxtree.errors import JaxtreeError, check_count
 from jaxtree.inference.logspace import shares
 from jaxtree.models.mixed import Mixed
-from jaxtree.models.model import Model
+from jaxtree.models.model import Model, model_of
 from jaxtree.models.query import Query, Trees
 from jaxtree.models.spec import Spec, spec_of
 from jaxtree.parts.tables import namespace
+from jaxtree.trees.vocabulary import Vocabulary
 
 
 class Mixture(Model):
@@ -33,8 +34,12 @@ class Mixture(Model):
     weights: Float[Array, " component"]
 
     def __init__(self, weights: ArrayLike, components: Sequence[Model]) -> None:
+        components = list(map(model_of, components))
         if len({(model.spec, model.vocabulary) for model in components}) != 1:
-            raise JaxtreeError("the components of a mixture must have one class and one vocabulary")
+            raise JaxtreeError(
+                "the components of a mixture must have one class and one vocabulary, and the same "
+                "parts with the same categories; fit the others with the first one's `spec`"
+            )
         if len({model.num_states for model in components}) != 1:
             raise JaxtreeError("the components of a mixture must have one number of states")
         each = [model.exact_parameters() for model in components]
@@ -57,6 +62,13 @@ class Mixture(Model):
         if spec.components or "weights" in spec.cls.axes:
             raise JaxtreeError(f"cannot mix {cls!r}: it must be a model class, and not a mixture")
         return replace(spec, components=check_count("num_components", num_components))
+
+    # These depend on the components, which only the instance knows.
+    def has_states(self) -> bool:  # type: ignore[override]
+        return self.spec.has_states()
+
+    def from_tables(self, tables: Iterable[Any], vocabulary: Vocabulary) -> Self:  # type: ignore[override]
+        return self.spec.from_tables(tables, vocabulary)
 
     @property
     def components(self) -> list[Model]:

@@ -305,10 +305,8 @@ class Model:
             A named tuple like `tables`. A chance, such as `has_children`, has the counts of no and
             of yes on a last axis.
         """
-        query, log = (
-            Query(self, trees, log_emissions, log_transitions, shared=True),
-            self.log_parameters(),
-        )
+        query = Query(self, trees, log_emissions, log_transitions, shared=True)
+        log = self.log_parameters()
         mass = self.spec.family.count(log, query.data, query.weights(weights))[1]
         return self._as_tables(self.spec.family.statistics(log, query.data.rows, mass))
 

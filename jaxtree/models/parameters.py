@@ -12,6 +12,7 @@ from jaxtree.errors import JaxtreeError
 from jaxtree.inference.tracing import is_traced
 from jaxtree.models.spec import Spec
 from jaxtree.parts.axes import Axes
+from jaxtree.parts.observation import Observed
 from jaxtree.parts.tables import (
     Log,
     as_floats,
@@ -26,9 +27,15 @@ from jaxtree.trees.vocabulary import Vocabulary
 
 
 def flattened(named: Mapping[str, Any]) -> dict[str, Any]:
-    """Spell `observations={"x": {"loc": ...}}` as `"x.loc"`."""
+    """Spell `observations={"x": {"loc": ...}}` as `"x.loc"`, and `{"x": {"loc": ...}}` too."""
     flat = {name: value for name, value in named.items() if name != "observations"}
-    for column, parameters in named.get("observations", {}).items():
+    nested = {k: flat.pop(k) for k in list(flat) if k != "vocabulary" and type(flat[k]) is dict}
+    for column, given in {**nested, **(named.get("observations") or {})}.items():
+        parameters = given
+        if isinstance(given, Observed):
+            parameters = {name: given.parameters[name] for name in given.family.axes()}
+        if not isinstance(parameters, Mapping):
+            raise JaxtreeError(f"observations[{column!r}] must be a dict of parameters by name")
         flat |= {f"{column}.{name}": value for name, value in parameters.items()}
     return flat
 

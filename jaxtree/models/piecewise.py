@@ -25,10 +25,8 @@ def tree_counts(model: "Model", trees: Trees, extra: Extra) -> Log:
     """Each table's expected counts, with a first axis of trees."""
     log, count = model.log_parameters(), sizes_of(trees)[0]
     shapes = {name: log[name].shape for name, axes in model.spec.axes.items() if axes.is_table}
-    entries, is_whole = (
-        sum(map(np.prod, shapes.values())),
-        not isinstance(trees, Forest) or is_traced(log, extra),
-    )
+    entries = sum(map(np.prod, shapes.values()))
+    is_whole = not isinstance(trees, Forest) or is_traced(log, extra)
     sizes = {"trees": count, "entries": int(entries)} | (
         {"copies": _BATCH_COPIES} if is_whole else {}
     )

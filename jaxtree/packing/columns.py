@@ -7,6 +7,7 @@ each name is just another array, in which a model looks its own categories up.
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -51,7 +52,7 @@ Column = Float[Array, "nodes *vector"] | Text
 
 def category(value: Any) -> Category:
     """A value as a category: 2, 2.0 and `np.int8(2)` are one, and so are True and 1."""
-    if isinstance(value, Real | np.bool_):
+    if isinstance(value, Real | Decimal | np.bool_):
         return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
     return str(value)
 
@@ -60,6 +61,9 @@ def pack_column(values: np.ndarray, length: int, like: Column | None = None) -> 
     """A column as NumPy arrays, with missing values added up to `length`."""
     if values.dtype.kind in "biuf" and not isinstance(like, Text):
         return _padded(values.astype(np.float64), length, np.nan)
+    if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns":
+        # Times are text in every other unit, but these would pass for counts of nanoseconds.
+        values = values.astype(f"{values.dtype.kind}8[us]")
     if len(values) and isinstance(values[0], np.ndarray | list) and values.ndim == 1:
         values = _as_vectors(values)
     if values.ndim > 1:
@@ -94,11 +98,18 @@ def unpack_column(column: Column, num_nodes: int) -> np.ndarray:
     return np.fromiter(values, object, len(rows))[index.ravel()]
 
 
-def numbers_in(column: Text) -> Float[np.ndarray, "nodes members"]:
-    """Text as numbers: NaN where there is none, and infinity for what is not a numeral."""
+def numbers_in(name: str, column: Column) -> Float[Array, "nodes members *vector"]:
+    """A column as numbers: NaN where there is none, and infinity for text that is no numeral."""
+    if not isinstance(column, Text):
+        return column[:, None]
+    if isinstance(column.hashes, jax.core.Tracer):
+        raise JaxtreeError(
+            f"under jit the column {name!r} must hold numbers, not text, sets or only None; "
+            "convert it to floats, with NaN where a value is missing"
+        )
     keys, index = np.unique(_joined(column), return_inverse=True)
     numbers = [_number(column.names[key], np.inf) if key else np.nan for key in keys.tolist()]
-    return np.array(numbers)[index].reshape(column.hashes.shape[:2])
+    return np.array(numbers)[index].reshape(column.hashes.shape[:2])  # type: ignore[return-value]
 
 
 def categories_of(column: Column) -> set[Category]:
@@ -113,7 +124,7 @@ def category_codes(column: Column, categories: tuple[Category, ...]) -> Int[Arra
     is_text = isinstance(column, Text)
     given: Any = column.hashes if isinstance(column, Text) else column[:, None, None]
     xp: Any = jnp if isinstance(given, jax.core.Tracer) else np
-    given = xp.asarray(given)
+    given = xp.asarray(given) if is_text else _comparable(xp, xp.asarray(given))
     keys, order, ties = _sorted_keys(categories, is_text, given.dtype)
     first = xp.searchsorted(keys[:, 0], given[..., 0])
     codes = xp.where((given == 0).all(-1) if is_text else xp.isnan(given[..., 0]), MISSING, UNSEEN)
@@ -141,10 +152,16 @@ def _sorted_keys(
         numbers = np.array([_number(name, np.nan) for name in categories]).reshape(-1, 1)
         if (abs(numbers) > 2.0 ** (np.finfo(dtype).nmant + 1)).any():
             raise JaxtreeError(f"{dtype} cannot tell such large categories apart; make them text")
-        keys = numbers.astype(dtype)
+        keys = _comparable(np, numbers.astype(dtype))
     order = np.argsort(keys[:, 0])
     ties = np.unique(keys[:, 0], return_counts=True, equal_nan=False)[1].max(initial=0)
     return keys[order], order, int(ties)
+
+
+def _comparable(xp: Any, numbers: Any) -> Any:
+    """Fractions rounded to float32, so that 0.1 is one category in either precision."""
+    fractions = xp.where(is_whole := numbers == xp.round(numbers), 0, numbers)
+    return xp.where(is_whole, numbers, fractions.astype(np.float32).astype(numbers.dtype))
 
 
 def _number(name: Category, otherwise: float) -> float:

@@ -30,6 +30,7 @@ def find_kinds(
 
     Without, the result is None where too few nodes are alike to gain from it.
     """
+    # Three bits: is a root, has children, has a younger sibling. An index of -1 hits padding.
     shape = (parents < 0).astype(np.int64)
     shape[parents] |= 2
     shape[elders] |= 4

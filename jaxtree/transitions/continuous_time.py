@@ -12,7 +12,7 @@ from numpyro import distributions
 
 from jaxtree.errors import JaxtreeError
 from jaxtree.inference.logspace import safe_log
-from jaxtree.packing.columns import Text
+from jaxtree.packing.columns import numbers_in
 from jaxtree.parts.axes import Axes
 from jaxtree.parts.part import Arrays, Nodes, Shapes, Summary
 from jaxtree.parts.tables import Log, namespace
@@ -48,12 +48,16 @@ class ContinuousTime(Transition):
         return jnp.zeros((1, num_states, num_states)), jnp.zeros((1, num_states, 1, num_states))
 
     def encode(self, nodes: Nodes, num_states: int) -> tuple[Float[Array, " rows"], dict]:
-        column = nodes.columns[self.column]
-        if isinstance(column, Text) or column.ndim > 1:
+        numbers = numbers_in(self.column, nodes.columns[self.column])
+        if numbers.shape[1:] != (1,):
             raise JaxtreeError(f"the column {self.column!r} must hold a length for each edge")
+        column = numbers[:, 0]
         xp = namespace(column, nodes.has_parent)
         is_length = xp.isfinite(column) & (column >= 0)
-        wrong = {(self.column, "a length of at least 0"): nodes.has_parent & ~is_length}
+        wrong = {
+            (self.column, "a length of at least 0, as a plain number"): nodes.has_parent
+            & ~is_length
+        }
         return xp.where(nodes.has_parent & is_length, column, 0), wrong
 
     def log_potential(self, log: Log, values: Float[Array, " rows"], num_states: int) -> Matrices:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import (
     Distribution,
+    Exponential,
     TransformedDistribution,
     biject_to,
     constraints,
@@ -92,5 +93,7 @@ def _from_log_rates(constraint: GeneratorMatrix) -> transforms.Transform:
 def generator_prior(rate: Distribution, allowed: Bool[np.ndarray, "states states"]) -> Distribution:
     """Generators in which each `allowed` entry off the diagonal has the distribution `rate`."""
     moves = allowed & ~np.eye(len(allowed), dtype=bool)
+    if not moves.any():  # NumPyro's transformed distributions fail on an empty batch
+        rate = Exponential(1.0)
     rates = rate.expand((int(moves.sum()),)).to_event(1)
     return TransformedDistribution(rates, _FromRates(tuple(map(tuple, moves.tolist()))))
