@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxtree.models.model import Model
-from jaxtree.packing.columns import Text, category_codes, numbers_in, pack_column
+from jaxtree.packing.columns import category_codes, numbers_in, pack_column
 from jaxtree.parts.dirichlet import exponentiate, log_dirichlet
 from jaxtree.parts.part import Arrays
 from jaxtree.parts.tables import float_type, from_table
@@ -104,7 +104,7 @@ def _values(model: Model, trees: Forest) -> Arrays:
             codes = np.asarray(category_codes(column, tuple(names)))
             is_single = (codes[:, 0] >= 0) & (codes[:, 1:] == MISSING).all(1)
             column = np.where(is_single, codes[:, 0], np.nan)
-        found[name] = numbers_in(column)[:, 0] if isinstance(column, Text) else column
+        found[name] = numbers_in(name, column)[:, 0]
     return found
 
 

@@ -87,6 +87,7 @@ def test_parameters_may_be_nested_or_taken_from_another_model():
         first.replace(observations={"x": [3, 6]})
 
 
+@pytest.mark.slow
 def test_the_support_of_a_chance_is_by_state():
     spec, support = jt.PTMM.using(shape=True), {"has_children": [True, False]}
     draw = handlers.seed(lambda: bayes.sample_model("m", spec, num_states=2, support=support), 0)
