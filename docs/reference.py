@@ -7,8 +7,9 @@ from pathlib import Path
 
 import jaxtree as jt
 import jaxtree.sklearn
+from jaxtree.parts.part import Part
 
-MODULES = [jt, jt.bayes, jt.kernels, jaxtree.sklearn, jt.plot, jt.datasets]
+MODULES = [jt, jt.emissions, jt.transitions, jt.bayes, jt.inference, jt.kernels, jaxtree.sklearn, jt.plot, jt.datasets]
 
 
 def call_form(name, function):
@@ -29,7 +30,7 @@ def entry(level, heading, thing):
 
 
 def class_entries(name, cls):
-    has_arguments = issubclass(cls, jt.Model | jt.Shards) or "sklearn" in cls.__module__
+    has_arguments = issubclass(cls, jt.Model | jt.Shards | Part) or "sklearn" in cls.__module__
     is_abstract = cls in (jt.Model, jt.Mixture)
     yield entry(3, call_form(name, cls) if has_arguments and not is_abstract else name, cls)
     for member, value in vars(cls).items():
