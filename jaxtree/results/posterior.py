@@ -1,7 +1,7 @@
 """The result of a Bayesian fit: draws of a model, and what follows from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -207,12 +207,15 @@ class Posterior:
         index = int(jax.random.choice(for_draw, self.num_draws, p=self._draw_weights()))
         return self.draws[index].sample(for_trees, trees, max_nodes=max_nodes)
 
-    def to_arviz(self, *, num_predictive: int = 100, seed: int = 0) -> Any:
+    def to_arviz(
+        self, trees: Trees | None = None, *, num_predictive: int = 100, seed: int = 0
+    ) -> Any:
         """The draws for ArviZ, with labelled axes and one log-likelihood for each training tree.
 
         Whole weights count as so many copies of a tree. Other weights multiply its log-likelihood.
 
         Args:
+            trees: The training trees, for a posterior that was loaded: no file holds them.
             num_predictive: About how many times to draw the training trees' labels and observed
                 columns anew, under evenly spaced draws and under the prior. 0 leaves that out.
             seed: Chooses those draws.
@@ -224,7 +227,11 @@ class Posterior:
         self._require_spread()
         count = check_count("num_predictive", num_predictive, 0)
         statistics = {"diverging": self.diverging, "energy": self.energy}
-        checks = predictive_groups(self, count, check_count("seed", seed, 0))
+        scores = self.log_likelihood
+        known = self if trees is None else replace(self, trees=unpacked(trees))
+        if scores is not None and known.trees and scores.shape[1] != len(known.trees):
+            raise JaxtreeError(f"it was fitted to {scores.shape[1]} trees, not {len(known.trees)}")
+        checks = predictive_groups(known, count, check_count("seed", seed, 0))
         return to_arviz(self.draws, self.num_chains, self._observations(), statistics, checks)
 
     def __repr__(self) -> str:

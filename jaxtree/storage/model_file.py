@@ -16,11 +16,8 @@ from jaxtree.results.fit import Fit
 from jaxtree.results.posterior import Posterior
 from jaxtree.results.predictive import prior_arrays
 from jaxtree.storage.archive import Header, write_archive
-from jaxtree.storage.column_arrays import column_arrays, column_from_arrays
 from jaxtree.storage.migrations import migrated
 from jaxtree.storage.specs import spec_from_header, spec_to_header
-from jaxtree.trees.forest import Forest
-from jaxtree.trees.vocabulary import MISSING
 
 Arrays = dict[str, Any]
 
@@ -39,7 +36,6 @@ def write_fitted(stored: Fitted, path: Location) -> None:
         arrays, kind = arrays | _prefixed("draws", _by_key(stored.draws.parameters)), "posterior"
         arrays |= {key: getattr(stored, key) for key in (*_POSTERIOR_ARRAYS, "log_likelihood")}
         arrays |= _prefixed("prior", _by_key(prior_arrays(stored, np.random.default_rng(0))))
-        arrays |= _prefixed("trees", _tree_arrays(stored.trees, stored.model))
     write_archive(
         path, kind, header, {k: array for k, array in arrays.items() if array is not None}
     )
@@ -88,31 +84,9 @@ def read_fitted(header: Header, arrays: Arrays, given: Spec | None) -> Fitted:
         model,
         model.spec.wrap(jax.device_put(draws), model.vocabulary),
         fitted_to=arrays.get("log_likelihood"),
-        trees=_trees(arrays, model),
         prior={name: arrays[key] for name, key in prior_keys.items() if key in arrays} or None,
         **fields,
     )
-
-
-def _tree_arrays(trees: Forest | None, model: Model) -> Arrays:
-    """Just what the model reads of its training trees."""
-    if trees is None:
-        return {}
-    arrays = {"parents": trees.parents}
-    if model.spec.labels:
-        arrays["labels"] = trees.codes_in(model.vocabulary)
-    for place, name in enumerate(model.spec.columns):
-        arrays |= column_arrays(f"column{place}", trees.node_columns[name])
-    return arrays
-
-
-def _trees(arrays: Arrays, model: Model) -> Forest | None:
-    if (parents := arrays.get("trees.parents")) is None:
-        return None
-    labels = arrays.get("trees.labels", np.full(len(parents), MISSING))
-    names = enumerate(model.spec.columns)
-    columns = {name: column_from_arrays(f"trees.column{place}", arrays) for place, name in names}
-    return Forest.from_arrays(parents, labels, model.vocabulary, node_columns=columns)
 
 
 def _key(name: str) -> str:

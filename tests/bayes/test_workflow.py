@@ -47,7 +47,8 @@ def test_predictive_checks_have_the_moments_of_the_conjugate_model(tmp_path):
     options = {"vocabulary": ["a", "b"], "prior": {"emission": [1, 4]}, "num_warmup": 50}
     trees = jt.concatenate([TREES, jt.Forest.from_arrays([-1], [None])])
     jt.save(jt.fit_nuts(jt.LabelModel, trees, num_samples=90, **options), tmp_path / "p")
-    data = jt.load(tmp_path / "p").to_arviz(num_predictive=200)
+    assert jt.load(tmp_path / "p").trees is None
+    data = jt.load(tmp_path / "p").to_arviz(trees, num_predictive=200)
     assert_array_equal(data.observed_data["labels"], [0] * 70 + [1] * 30)
     for group, (a, b) in {"posterior_predictive": (71, 34), "prior_predictive": (1, 4)}.items():
         share = data[group]["labels"].values.mean(-1)
@@ -69,7 +70,7 @@ def test_arviz_plots_the_checks_of_observed_columns(tmp_path):
     trees = jt.Forest.from_arrays([-1] * 201, [None] * 201, node_columns=columns)
     families = {"size": jt.emissions.Normal(), "kind": jt.emissions.Categorical()}
     jt.save(jt.fit_vb(jt.LabelModel.using(observations=families), trees), tmp_path / "p")
-    data = jt.load(tmp_path / "p").to_arviz(num_predictive=20)
+    data = jt.load(tmp_path / "p").to_arviz(trees, num_predictive=20)
     assert_allclose(data.observed_data["size"], sizes)
     assert_allclose(data.posterior_predictive["size"].mean(), sizes.mean(), atol=0.2)
     assert_allclose(data.posterior_predictive["kind"].mean(), 0.25, atol=0.06)
