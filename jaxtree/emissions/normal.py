@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import log_ndtr
+from jax.scipy.special import gammaln, log_ndtr
 from jaxtyping import Array, Bool, Float
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
@@ -74,7 +74,7 @@ class Normal(Emission):
         if self.is_full:
             spread = distributions.InverseWishart(len(std) + 1.0, np.diag(scatter))
             return {"loc": loc, "covariance": spread}
-        return {"loc": loc, "variance": distributions.InverseGamma(1.0, scatter / 2)}
+        return {"loc": loc, "variance": _InverseGamma(1.0, scatter / 2)}
 
     def initial(self, rng: np.random.Generator, summary: Summary, shapes: Shapes) -> Arrays:
         mean, std = self.moments(summary)
@@ -182,6 +182,15 @@ class LogNormal(Normal):
         if values.is_censored is not None:
             stretch = jnp.where(values.is_censored, 0, stretch)
         return super().log_potential(log, values, num_states) - stretch[:, None]
+
+
+class _InverseGamma(distributions.InverseGamma):
+    """NumPyro's density squares the value, which for data in nanometres underflows float32."""
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        shape, scale, value = jnp.broadcast_arrays(self.concentration, self.rate, value)
+        log_ratio = jnp.log(scale) - jnp.log(value)
+        return shape * log_ratio - jnp.exp(log_ratio) - gammaln(shape) - jnp.log(value)
 
 
 class _Conditionals:

@@ -106,3 +106,10 @@ def test_gradients_under_strict_promotion():
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         gradient = jax.eval_shape(jax.grad(lambda m, b: m.log_prob(b).sum()), model, batch)
     assert gradient.spec == model.spec
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-12, 1e12])
+def test_the_prior_of_a_variance_holds_in_any_unit(unit):
+    prior = emissions.Normal().priors(np.array(0.0), np.array(unit))["variance"]
+    expected = stats.invgamma.logpdf(unit**2, 1, scale=0.01 * unit**2)
+    assert_allclose(jax.jit(prior.log_prob)(unit**2), expected, 1e-5)
