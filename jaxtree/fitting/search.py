@@ -63,9 +63,9 @@ def merged_models(problem: Problem, sizes: Collection[int], progress: Progress) 
 
 
 def _is_worth_searching(problem: Problem) -> bool:
-    """One state has one mode. For two, the start's guess from measurements is enough."""
+    """One state has one mode. For a few, the guess from measurements does, if M-steps are dear."""
     choices = problem.template.num_states * (problem.spec.components or 1)
-    return choices > (2 if problem.stepped else 1)
+    return choices > (3 if problem.stepped else 1)
 
 
 def _with_extra(states: int) -> int:
@@ -90,7 +90,9 @@ class Search:
         if problem.extra.is_empty and not any(p.tells_states_apart for p in problem.spec.parts):
             problem = on_a_sample(problem, self._random(0))
         self.asked, self.wide = States(problem), None
-        if self.asked.room > 2 and problem.source.trees.num_nodes >= _LEAST_NODES:
+        # Scoring each merge would take gradient steps, which are slow.
+        is_cheap = not problem.stepped
+        if is_cheap and self.asked.room > 2 and problem.source.trees.num_nodes >= _LEAST_NODES:
             self.wide = self.asked.with_room(_with_extra(self.asked.room))
 
     def best(self, states: States, start: Point | None = None) -> Point:
