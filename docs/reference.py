@@ -9,7 +9,17 @@ import jaxtree as jt
 import jaxtree.sklearn
 from jaxtree.parts.part import Part
 
-MODULES = [jt, jt.emissions, jt.transitions, jt.bayes, jt.inference, jt.kernels, jaxtree.sklearn, jt.plot, jt.datasets]
+MODULES = [
+    jt,
+    jt.emissions,
+    jt.transitions,
+    jt.bayes,
+    jt.inference,
+    jt.kernels,
+    jaxtree.sklearn,
+    jt.plot,
+    jt.datasets,
+]
 
 
 def call_form(name, function):

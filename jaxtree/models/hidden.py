@@ -158,7 +158,7 @@ class HiddenStates(Family):
         def by_row(like: Array | None, mass: Any) -> Array | None:
             if like is None or not by_node:
                 return None if like is None else mass
-            return add_up(mass, rows.codes + 1, len(like))  # type: ignore[operator]
+            return add_up(mass, rows.codes + 1, len(like))  # type: ignore
 
         nodes, edges = map(by_row, self.evidence(log, rows), (counts.evidence, counts.edges))
         return Mass(self._table_counts(log, counts.root, counts.matrix), nodes, edges)
