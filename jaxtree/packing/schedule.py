@@ -236,7 +236,10 @@ class _DistinctTrees(_Trees):
         self.root_of_tree = (np.cumsum(is_kept) - 1)[tree[twin[roots]]]
         self._kept = twin[is_kept[tree]]
         self._kept_offsets = np.append(np.flatnonzero(groups.is_root[self._kept]), len(self._kept))
-        self._below, self._height = np.append(twin, -1)[groups.below], groups.height()
+        self._below = np.append(twin, -1)[groups.below]
+        # A group must be ready for its deepest use.
+        self._depth = np.zeros(len(twin), np.int32)
+        np.maximum.at(self._depth, twin, groups.depth())
 
     def work(self, num_blocks: int) -> np.ndarray:
         # A group is computed once in each block that uses it.
@@ -248,7 +251,7 @@ class _DistinctTrees(_Trees):
         used = np.sort(self._kept[slice(*self._kept_offsets[list(trees)])])
         used = used[np.append(True, used[1:] != used[:-1])]
         inner, roots = used[~self._groups.is_root[used]], used[self._groups.is_root[used]]
-        level = self._height[inner]
+        level = -self._depth[inner]
         return _block(self._groups, inner, level, roots, self._below, self._codes, lanes)
 
 

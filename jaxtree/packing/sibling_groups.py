@@ -36,14 +36,9 @@ class SiblingGroups(NamedTuple):
             above = above.take(above)
         return depth
 
-    def height(self) -> PerGroup:
-        """The number of groups on the longest way down from each."""
-        depth = self.depth()
-        return self.over_descendants(np.maximum, depth) - depth
-
-    def over_descendants(self, operation: np.ufunc, values: PerGroup) -> PerGroup:
-        """For each group, `operation` over its value and those of all the groups under it."""
-        return fold_below(operation, np.where(self.is_root, -1, self._above_or_self()), values)
+    def span(self) -> PerGroup:
+        """The number of nodes in each group and under it."""
+        return fold_below(np.add, np.where(self.is_root, -1, self._above_or_self()), self.length)
 
     def _above_or_self(self) -> PerGroup:
         begins, group = np.zeros((2, len(self.members)), np.int32)
@@ -116,7 +111,7 @@ def _hashes(
         return np.cumprod(np.full(len(labels), base, np.uint64))
 
     prefix = np.append(np.uint64(0), np.cumsum(tokens * powers(_BASE)))
-    first, span = groups.first, groups.over_descendants(np.add, groups.length)
+    first, span = groups.first, groups.span()
     hashes = (prefix[first + span] - prefix[first]) * powers(pow(_BASE, -1, 2**64))[first]
     return hashes + groups.is_root
 
