@@ -1,5 +1,6 @@
 """The recursion: the upward pass from the leaves, and the downward pass."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -106,6 +107,7 @@ class Sweep:
         self.tables = list(map(semiring.transitions, self.log_tables))
         self.room = 1 + schedule.layout.block_slots + self.lanes
         """The length of a buffer with a row for each slot of a block."""
+        self._is_vectorised = self.lanes >= VECTOR and jax.default_backend() == "cpu"
         self._evidence = jnp.pad(potentials.evidence, ((0, 0), (0, 1)))
 
     def zeros(self, *shape: int) -> Array:
@@ -121,7 +123,7 @@ class Sweep:
         vectors, and `optimization_barrier` does not prevent that. On a GPU a branch would wait for
         the host.
         """
-        if self.lanes < VECTOR or jax.default_backend() != "cpu":
+        if not self._is_vectorised:
             return compute()
         shapes = jax.eval_shape(compute)
         return lax.cond(slots.number < 0, lambda: jax.tree.map(jnp.zeros_like, shapes), compute)
@@ -129,8 +131,17 @@ class Sweep:
     def lanes_last(self, slots: Slots, rows: Callable[[], Float[Array, "lanes *row"]]) -> Array:
         """`rows()`, transposed once and not at every use."""
         shape = jax.eval_shape(rows).shape
-        gathered = self.unfused(slots, lambda: rows().reshape(self.lanes, -1))
-        return self.unfused(slots, lambda: gathered.T.ravel()).reshape(*shape[1:], self.lanes)
+        if not self._is_vectorised:
+            return jnp.moveaxis(rows(), 0, -1)
+        # Under a user's `jit`, XLA would split a gather from a large table among threads, which
+        # takes many times as long. It does not split an update in place.
+        size, origin = math.prod(shape[1:]), lax.min(slots.number, jnp.int32(0))
+        wider = jnp.full((self.lanes, size + 1), origin, self._evidence.dtype)
+        gathered = self.unfused(
+            slots, lambda: write_lanes(wider, origin, rows().reshape(self.lanes, size), axis=1)
+        )
+        flat = self.unfused(slots, lambda: gathered.T.ravel())
+        return flat[: size * self.lanes].reshape(*shape[1:], self.lanes)
 
     def lanes_first(self, slots: Slots, values: Callable[[], Float[Array, "*row lanes"]]) -> Array:
         """`values()`, computed on vectors and only then transposed."""
