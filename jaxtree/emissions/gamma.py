@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import gammaincc, gammaln
+from jax.scipy.special import gammaincc, gammaln, log_ndtr
 from jaxtyping import Array
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
@@ -14,6 +14,7 @@ from jaxtree.emissions.family import Emission
 from jaxtree.parts.part import Arrays, Shapes, Summary
 
 _TAIL_TERMS = 10
+_SHARP = 1e4
 
 
 class Gamma(Emission):
@@ -60,7 +61,12 @@ class Gamma(Emission):
         steps = jnp.arange(_TAIL_TERMS, 0, -1, dtype=far.dtype)
         fraction = lax.scan(add_term, jnp.zeros_like(far), steps)[0]
         tail = self.log_density(x, mean, concentration) + jnp.log(x / (far + 1 - shape - fraction))
-        return jnp.where(is_far, tail, jnp.log(gammaincc(shape, jnp.where(is_far, shape, scaled))))
+        # For a huge shape, which a sampler may try, the series takes millions of terms. But the
+        # cube root is then normal (Wilson and Hilferty).
+        is_sharp = shape > _SHARP
+        normal = log_ndtr((1 - 1 / (9 * shape) - jnp.cbrt(x / mean[None])) * 3 * jnp.sqrt(shape))
+        exact = gammaincc(*(jnp.where(is_far | is_sharp, 1, each) for each in (shape, scaled)))
+        return jnp.where(is_far, tail, jnp.where(is_sharp, normal, jnp.log(exact)))
 
 
 def log_peak(shape: Array) -> Array:

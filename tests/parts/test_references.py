@@ -104,6 +104,14 @@ def test_censored_values_far_in_the_tail():
         assert_allclose(model.log_prob(trees), exact, rtol=2e-5)
 
 
+def test_censored_values_of_a_very_sharp_gamma():
+    x, shape = np.array([0.99, 1, 1.004, 1.01]), 1e5
+    trees = replace(paths(x, 1), node_columns={"x": x, "seen": np.zeros(4)})
+    spec = jt.PTMM.using(observations={"x": emissions.Gamma(uncensored="seen")})
+    model = spec([1], [[1]], observations={"x": {"mean": [1], "concentration": [shape]}})
+    assert_allclose(model.log_prob(trees), stats.gamma(shape).logsf(x * shape), rtol=1e-3)
+
+
 def test_reference_values_with_shape():
     trees = jt.parse(["(a)", "(a (a) (b))"], "sexpr")
     assert_allclose(np.exp(WHOLE.log_prob(trees)), [0.24, 0.00297105408], rtol=1e-6)
