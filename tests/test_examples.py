@@ -117,5 +117,6 @@ def test_ancestral_states(run):
     assert numbers("restored: #%", run("ancestral_states"))[0] > 85
 
 
+@pytest.mark.slow
 def test_neural_emissions(run):
     assert numbers("numbering: #%", run("neural_emissions"))[0] > 85

@@ -291,7 +291,7 @@ def _blocks(trees: _Trees, layout: Layout, balance: bool) -> list[_Block]:
     blocks = _cut(trees, layout, work, count)
     for _ in range(2 if balance and len(blocks) > 1 else 0):
         steps = [len(block.steps.width) for block in blocks.values()]
-        if max(steps) < 1.2 * np.mean(steps):
+        if max(steps) <= 1.2 * np.mean(steps):  # or there are none, as every tree is one node
             break
         # Deep or wide trees leave lanes idle. Charge each block's trees for the steps it took.
         each = np.diff(work).astype(float)

@@ -22,6 +22,14 @@ def model(request, float64):
     return random_model(SPECS[request.param])
 
 
+# These two take long to compile, so some checks leave them to the slow suite.
+mostly_quick = pytest.mark.parametrize(
+    "model",
+    [pytest.param(k, marks=[pytest.mark.slow] * (k in ("stepped", "mixture"))) for k in SPECS],
+    indirect=True,
+)
+
+
 def own_evidence(model, scale):
     rng, shape = np.random.default_rng(1), (TREES.num_nodes, model.num_states)
     edges = rng.normal(0, scale, (*shape, model.num_states))
@@ -52,6 +60,7 @@ def test_queries_equal_enumeration(model):
     assert_allclose(model.edge_posterior(TREES, **extra), edges, atol=1e-9)
 
 
+@mostly_quick
 def test_float32_with_potentials_hundreds_of_nats_apart(model):
     extra = own_evidence(model, 300)
     scores, _, _, edges = enumerated(model, extra)
@@ -61,6 +70,7 @@ def test_float32_with_potentials_hundreds_of_nats_apart(model):
         assert_allclose(model.edge_posterior(TREES, **extra), edges, atol=1e-3)
 
 
+@mostly_quick
 def test_every_way_to_pass_trees_gives_the_same_scores(model, tmp_path):
     expected, copies = log_prob(model, TREES), np.arange(90) % len(TREES)
     assert_allclose(model.log_prob(TREES[copies]), expected[copies], rtol=1e-9)
@@ -70,6 +80,7 @@ def test_every_way_to_pass_trees_gives_the_same_scores(model, tmp_path):
     assert_allclose(model.log_prob(shards), expected, rtol=1e-9)
 
 
+@mostly_quick
 def test_the_gradient_under_jit_equals_differences_of_the_enumeration(model):
     trees = replace(
         TREES, node_columns={**TREES.node_columns, "counts": TREES.node_columns["count"]}
@@ -85,6 +96,7 @@ def test_the_gradient_under_jit_equals_differences_of_the_enumeration(model):
     assert_allclose(along, (moved(1e-6) - moved(-1e-6)) / 2e-6, rtol=1e-6)
 
 
+@mostly_quick
 def test_each_trees_counts_add_up_to_a_derivative(model):
     each, total = model.tree_counts(TREES), model.expected_counts(TREES)
     for name, own, summed in zip(model.spec.table_names, each, total, strict=True):
@@ -104,6 +116,7 @@ def test_each_trees_counts_add_up_to_a_derivative(model):
             assert_allclose(np.vdot(own[3], tilt), slope[0], atol=1e-6, err_msg=name)
 
 
+@mostly_quick
 def test_label_conditionals_count_the_nodes_other_observations(model):
     if not model.spec.labels:
         with pytest.raises(jt.JaxtreeError, match="nothing about labels"):
@@ -138,6 +151,7 @@ def test_pickle_and_save(model, tmp_path):
         assert jax.tree.all(jax.tree.map(np.array_equal, copy, model))
 
 
+@mostly_quick
 def test_samples_follow_the_likelihood(model):
     """The mean gradient of the log-likelihood is zero only over samples from the model itself."""
     count, edges = 3000, {name: TREES[3].node_columns[name] for name in ("edge", "length")}

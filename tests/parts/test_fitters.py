@@ -75,7 +75,8 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("fitter", [jt.fit_gibbs, *map(slow, [jt.fit_vb, jt.fit_svi, jt.fit_nuts])])
+@pytest.mark.slow
+@pytest.mark.parametrize("fitter", BAYESIAN)
 def test_simulated_lineages_are_recovered(fitter):
     truth, cells = lineages(0)
     draws = in_order(fitter(truth.spec, cells, num_states=2, **BAYESIAN[fitter]).draws)
@@ -95,6 +96,7 @@ def test_intervals_cover_over_many_simulations():
     assert 0.83 < np.mean(covered) < 0.97
 
 
+@pytest.mark.slow
 def test_em_map_and_shards_reach_one_mode(tmp_path):
     truth, cells = lineages(0)
     em = jt.fit_em(truth.spec, cells, num_states=2)
@@ -130,6 +132,7 @@ def test_conjugate_parts_have_the_posterior_of_quadrature(fitter):
         assert_allclose(draws.parameters[name].std(), std, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_draws_of_a_covariance_have_the_mean_of_the_inverse_wishart():
     x = np.random.default_rng(0).multivariate_normal([0, 9], [[1, 6], [6, 100]], 12)
     spec = jt.PTMM.using(observations={"x": emissions.Normal("full")})
