@@ -73,6 +73,17 @@ def most_gibbs_nodes():
     jt.fit_gibbs(start, trees, weights=np.full(1000, 6710), **lengths)
 
 
+def largest_table():
+    trees = stars(5000, 4, 16_383)
+    jt.fit_em(jt.LabelPairModel, trees).model.log_prob(trees)
+
+
+def most_draws():
+    trees = stars(10, 6, 10)
+    start = random_model(jt.PSTMM, 100, trees.vocabulary)
+    return jt.fit_gibbs(start, trees, num_chains=1, num_warmup=0, num_samples=530)
+
+
 def largest_tree_counts():
     trees = stars(16_000, 3, 10)
     random_model(jt.PSTMM, 40, trees.vocabulary).tree_counts(trees)
@@ -87,6 +98,8 @@ JOBS = [
     most_states,
     most_fitted_entries,
     most_gibbs_nodes,
+    largest_table,
+    most_draws,
     largest_tree_counts,
 ]
 
