@@ -20,7 +20,11 @@ TREES = jt.concatenate([random_forest([1, 2, 3, 4, 5, 5]), jt.parse(["(a b c (a 
 pytestmark = pytest.mark.usefixtures("float64")
 
 
-@pytest.fixture(params=CLASSES, ids=lambda cls: cls.__name__)
+# A mixture with states compiles for longest, and the contract of the parts has one too.
+QUICK_FIRST = [*CLASSES[:-1], pytest.param(CLASSES[-1], marks=pytest.mark.slow)]
+
+
+@pytest.fixture(params=QUICK_FIRST, ids=lambda cls: cls.__name__)
 def model(request, float64):
     return random_model(request.param)
 

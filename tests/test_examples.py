@@ -38,12 +38,14 @@ def test_synthetic_patterns(run):
     assert numbers(r"\| MLPM \| #", output)[0] < 70
 
 
+@pytest.mark.slow
 def test_glycan_table(run, tmp_path):
     output = run("glycan_table", "--quick", "--grouped", "--untied", "--plot", tmp_path / "roc.png")
     assert numbers(r"defaults, log-odds \| #", output)[0] > 95
     assert (tmp_path / "roc.png").exists()
 
 
+@pytest.mark.slow
 def test_mine_glycans(run):
     assert "(GlcNAc (Man (Man) (Man)))" in run("mine_glycans", "--quick")
 

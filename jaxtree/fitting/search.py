@@ -63,9 +63,9 @@ def merged_models(problem: Problem, sizes: Collection[int], progress: Progress) 
 
 
 def _is_worth_searching(problem: Problem) -> bool:
-    """One state has one mode. For a few, the guess from measurements does, if M-steps are dear."""
+    """One state has one mode. For two, the guess from measurements does, if M-steps are dear."""
     choices = problem.template.num_states * (problem.spec.components or 1)
-    return choices > (3 if problem.stepped else 1)
+    return choices > (2 if problem.stepped else 1)
 
 
 def _with_extra(states: int) -> int:
