@@ -129,7 +129,7 @@ def _copies(problem: Problem) -> tuple[Data, Any]:
         )
     chosen = np.repeat(np.arange(len(copies)), copies.astype(int))
     nodes = ranges(trees.offsets[chosen], trees.sizes[chosen])
-    extra = (None if each is None else np.asarray(each)[nodes] for each in problem.extra)
+    extra = problem.extra.of_nodes(nodes)
     # Nodes that look alike still share the rows of evidence, though not their states.
     shared = not problem.spec.has_only_labels
     query = Query(

@@ -302,8 +302,8 @@ class Posterior:
         """A function from the index of a draw to its evidence, if that differs between draws."""
         if extra.is_empty and self.needs_evidence:
             known = self.evidence if isinstance(self.evidence, Evidence) else None
-            if known and not is_traced(trees) and unpacked(trees) == unpacked(known.trees):
-                return lambda index: _real_rows(known.of_draw(index), unpacked(trees).num_nodes)
+            if known and not is_traced(trees) and (own := unpacked(trees)) == unpacked(known.trees):
+                return lambda index: known.of_draw(index).of_nodes(slice(own.num_nodes))
             raise JaxtreeError(
                 "this posterior's factor was given log_emissions or log_transitions, so its "
                 "queries need them too: for these trees, with a first axis of draws if they vary"
@@ -325,7 +325,3 @@ class Posterior:
 
     def _placed(self, values: Any) -> Array:
         return values if is_traced(values) else placed_like(jax.tree.leaves(self.model)[0], values)
-
-
-def _real_rows(extra: Extra, num_nodes: int) -> Extra:
-    return Extra(*(None if each is None else np.asarray(each)[:num_nodes] for each in extra))
